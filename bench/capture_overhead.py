@@ -18,7 +18,7 @@ WAYS = {
     "stacks": ["--stacks"],
     "no-sizes": ["--nsys-flags=--cuda-memory-usage=false"],
     "no-events": ["--nsys-flags=--cuda-event-trace=false"],
-    "flush": ["--nsys-flags=--cuda-flush-interval=500"],
+    "no-flush": ["--nsys-flags=--cuda-flush-interval=0"],
     "all-stacks": ["--stacks", "--nsys-flags=--cudabacktrace=all:0"],
 }
 STEPS = {"launch": 1000, "event": 300, "allocation": 50, "training": 10}

@@ -50,10 +50,8 @@ def test_stacks_name_the_line_of_a_pytorch_script(tmp_path, sampling):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_stacks_name_the_function_of_a_cpp_program_and_the_gate_trips(tmp_path, sampling):
-    solver = tmp_path / "solver"
-    subprocess.run(
-        ["nvcc", "-std=c++17", "-O2", "-g", "-arch=native", "-o", solver, DATA / "stacks/solver.cu"]
-    )
+    solver, source = tmp_path / "solver", DATA / "stacks/solver.cu"
+    subprocess.run(["nvcc", "-std=c++17", "-O2", "-g", "-arch=native", "-o", solver, source], check=True)
     done = allocsight("run", "--stacks", "--fail-on", "low", "--out", tmp_path, "--", solver)
     assert done.returncode == 1, done.stderr
     assert float(done.stdout) == pytest.approx(0.99**100, rel=1e-3)
@@ -85,7 +83,7 @@ def test_sigterm_leaves_a_diagnosis(jobs, whom):
     said = job.communicate(timeout=120)[1]
     assert "was ended by SIGTERM" in said
     assert "alloc-in-loop" in said
-    assert churn(jobs.folder / "trace.json")["calls"]["cudaMalloc"] > 50
+    assert churn(jobs.folder / "trace.json")["calls"]["cudaMalloc"] > 200  # the warm-up makes 55
     assert jobs.survivors() == []
 
 

@@ -81,6 +81,8 @@ def test_one_rank_learns_of_an_earlier_job_s_traces(tmp_path):
         ("app", Settings(delay=5), 0, "widen --delay"),
         ("app", Settings(), 1, "without allocsight first"),
         ("app", Settings(), 0, "spawn"),
+        ("python3", Settings(stacks=True), 1, "--python-backtrace=none"),
+        ("app", Settings(stacks=True), 1, "without allocsight first"),
     ],
 )
 def test_explains_a_trace_without_cuda(program, settings, status, remedy):

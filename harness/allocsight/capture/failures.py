@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from allocsight.capture.interpreter import starts_python
 from allocsight.capture.locate import ask
 from allocsight.capture.settings import PROFILER_API, Settings
 from allocsight.errors import AllocsightError, CaptureError, UsageError
@@ -107,6 +108,11 @@ def explain_silence(command: Sequence[str], settings: Settings, status: int, gpu
         )
     if gpu_problem:
         return f"{silence}: {gpu_problem}. Run it on a machine with an NVIDIA GPU."
+    if status and settings.stacks and starts_python(command):
+        return (
+            f"{silence}. If the program runs without allocsight, add --nsys-flags=--python-backtrace=none: "
+            "Python stacks crash any CUDA process that is not Python."
+        )
     if status < 0:
         return f"{silence}: it died before nsys fetched any. Add --duration, to stop recording in time."
     if settings.delay or settings.duration or settings.capture_range:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from allocsight.capture import failures
+from allocsight.capture.interpreter import starts_python
 from allocsight.capture.keeper import RELAYED
 from allocsight.capture.locate import find_nsys, known_flags
 from allocsight.capture.session import Session
@@ -76,7 +77,7 @@ def record(
         streams = [0, 1, 2]
         if output:
             streams = [stack.enter_context(Path(os.devnull).open()).fileno(), *[output.fileno()] * 2]
-        flags = settings.flags(known_flags(nsys, "profile"))
+        flags = settings.flags(known_flags(nsys, "profile"), python=starts_python(words, env.get("PATH")))
         session = stack.enter_context(closing(Session(nsys, flags, words, report, folder, streams, env)))
         timed_out = _supervise(session, time_limit, [] if signals is None else signals, on_early_report)
         if session.error:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from allocsight.capture.interpreter import starts_python
 from allocsight.errors import UsageError
 
 PROFILER_API = "cudaProfilerApi"
@@ -12,6 +13,7 @@ _ALWAYS = {
     "--trace": "cuda,nvtx",
     "--cuda-memory-usage": "true",
     "--cuda-event-trace": "auto",  # says which stream an event was recorded on; the replay needs that
+    "--cuda-flush-interval": "500",  # rows not yet saved die with the program, as at Slurm's time limit
     "--kill": "none",  # or the end of a duration or a capture range ends the program
     "--wait": "primary",
 }
@@ -21,8 +23,8 @@ _WITH_STACKS = {
     "--sampling-period": "16000000",  # stacks need the sampler on, but none of its samples
     "--backtrace": "dwarf",
     "--cudabacktrace": "memory:0",  # without :0, calls under 80 µs get none
-    "--python-backtrace": "cuda",
 }
+_WITH_PYTHON_STACKS = {"--python-backtrace": "cuda"}
 _LONG_NAMES = {
     "-b": "--backtrace",
     "-c": "--capture-range",
@@ -59,9 +61,11 @@ class Settings:
         if self.delay and self.capture_range:
             raise UsageError("--delay and --capture-range both say when to start.", "Give one of them.")
 
-    def flags(self, known: Mapping[str, str] | None = None) -> list[str]:
+    def flags(self, known: Mapping[str, str] | None = None, *, python: bool = True) -> list[str]:
         """The arguments for `nsys profile`, less those of ours that its help does not make `known`."""
         ours = _ALWAYS | (_WITH_STACKS if self.stacks else _WITHOUT_STACKS)
+        if self.stacks and python:
+            ours |= _WITH_PYTHON_STACKS
         if known is not None:
             ours = {flag: value for flag, value in ours.items() if _takes(known.get(flag), value)}
         chosen = (ours | self._window()).items()
@@ -75,7 +79,8 @@ class Settings:
     def command_line(self, command: Sequence[str]) -> str:
         """For a shell on a machine without allocsight. The process id and a counter keep reports apart."""
         variables = [f"{name}={value}" for name, value in self.variables().items()]
-        nsys = ["nsys", "profile", *self.flags(), "--output=trace-%p-%n", *command]
+        flags = self.flags(python=starts_python(command))
+        nsys = ["nsys", "profile", *flags, "--output=trace-%p-%n", *command]
         return shlex.join(["env", *variables, *nsys] if variables else nsys)
 
     def _window(self) -> dict[str, str]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.api import OUT_OF_MEMORY, Role
-from allocsight.analysis.arrays import NONE
+from allocsight.analysis.arrays import NONE, column
 from allocsight.analysis.study import Study
+from allocsight.trace.model import Trace
 from allocsight.units import counted
 
 RECORD = "`allocsight run -- COMMAND`"
@@ -48,10 +49,21 @@ def gaps_in(study: Study, has_findings: bool) -> Iterator[str]:
             "The trace does not say which events its streams wait for, so the replay may overlap work "
             "that has to be in order. Record with --cuda-event-trace=true."
         )
-    if has_findings and trace.frames.empty:
+    if has_findings:
+        yield from _about_stacks(trace)
+
+
+def _about_stacks(trace: Trace) -> Iterator[str]:
+    if trace.frames.empty:
         yield "No call stacks, so no line of your code can be named. Record with `allocsight run --stacks`."
-    elif has_findings:
-        yield "Recording a stack takes host time, so this run was slower than usual. Time a run without them."
+        return
+    interpreted = trace.frames["function"].cat.categories.str.startswith("_PyEval_Eval").any()
+    if interpreted and (column(trace.calls, "python_stack") == NONE).all():
+        yield (
+            "The program runs Python, but its stacks are native only, so no Python line can be named. "
+            "Record with `allocsight run --stacks --nsys-flags=--python-backtrace=cuda`."
+        )
+    yield "Recording a stack takes host time, so this run was slower than usual. Time a run without them."
 
 
 def _missing_gpu_rows(study: Study) -> Iterator[str]:
