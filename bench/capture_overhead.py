@@ -6,7 +6,7 @@ Ways of recording take turns, so that a drift in the machine reaches them all.
 
 import argparse
 import json
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,11 +18,12 @@ WAYS = {
     "stacks": ["--stacks"],
     "no-sizes": ["--nsys-flags=--cuda-memory-usage=false"],
     "no-events": ["--nsys-flags=--cuda-event-trace=false"],
-    "no-flush": ["--nsys-flags=--cuda-flush-interval=0"],
+    "large-buffers": [],
     "all-stacks": ["--stacks", "--nsys-flags=--cudabacktrace=all:0"],
 }
+DIRECTIVES = {"large-buffers": {"NSYS_CONFIG_DIRECTIVES": f"CUPTIBufferSize={10 << 20}"}}
 STEPS = {"launch": 1000, "event": 300, "allocation": 50, "training": 10}
-REPEATS = 7
+REPEATS = 15
 
 
 def launch():
@@ -71,17 +72,17 @@ def training():
 
 
 def time_step(name):
-    """Median microseconds for one step, after a round of warm-up."""
+    """Microseconds for one step in the fastest repeat: a busy host only ever adds time."""
     from cupy.cuda import runtime
 
     step, times = globals()[name](), []
-    for _ in range(1 + REPEATS):
+    for _ in range(REPEATS):
         start = time.perf_counter()
         for _ in range(STEPS[name]):
             step()
         runtime.deviceSynchronize()
         times.append((time.perf_counter() - start) / STEPS[name] * 1e6)
-    return statistics.median(times[1:])
+    return min(times)
 
 
 def measure(way, workloads):
@@ -100,7 +101,9 @@ def measure(way, workloads):
                 *command,
             ]
         start = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | DIRECTIVES.get(way, {})
+        )
         whole = time.perf_counter() - start
     if done.returncode or "without stacks" in done.stderr:
         sys.exit(f"{way}: {done.stderr}")
@@ -110,7 +113,7 @@ def measure(way, workloads):
 
 
 def spread(values):
-    return f"{statistics.median(values):,.1f} ({min(values):,.1f}-{max(values):,.1f})"
+    return f"{min(values):,.1f} ({max(values):,.1f})"
 
 
 def main():
@@ -124,7 +127,7 @@ def main():
         print(json.dumps({f"{name} (µs)": time_step(name) for name in asked.workloads}))
         return
     rounds = [{way: measure(way, asked.workloads) for way in asked.ways} for _ in range(asked.rounds)]
-    print("| Median (range) |", " | ".join(asked.ways), "|\n" + "|---" * (1 + len(asked.ways)) + "|")
+    print("| Fastest round (slowest) |", " | ".join(asked.ways), "|\n" + "|---" * (1 + len(asked.ways)) + "|")
     for row in rounds[0][asked.ways[0]]:
         print(f"| {row} |", " | ".join(spread([one[way][row] for one in rounds]) for way in asked.ways), "|")
 

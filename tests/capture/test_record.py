@@ -13,6 +13,7 @@ import pytest
 
 from allocsight.capture import export as exporting
 from allocsight.capture.export import cached_export, export
+from allocsight.capture.failures import CONVERTED_TIMESTAMPS
 from allocsight.capture.locate import find_nsys
 from allocsight.capture.record import record
 from allocsight.capture.settings import Settings
@@ -42,6 +43,21 @@ def test_a_time_limit_ends_even_stubborn_children(jobs, tmp_path):
     assert recording.ending == "ran past its time limit"
     assert (tmp_path / "log").read_text() == "started\n"
     assert jobs.survivors() == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "expected"),
+    [
+        ("", {"CUPTIBufferSize=65536"}),
+        ("AppLaunchTimeoutSec=240", {"CUPTIBufferSize=65536", "AppLaunchTimeoutSec=240"}),
+        ("CUPTIBufferSize=1048576;", {"CUPTIBufferSize=1048576"}),
+    ],
+)
+def test_the_users_directives_stand_beside_ours(tmp_path, theirs, expected):
+    env = os.environ | {"NSYS_CONFIG_DIRECTIVES": theirs}
+    with (tmp_path / "log").open("w") as output:
+        record(["printenv", "NSYS_CONFIG_DIRECTIVES"], tmp_path / "a.nsys-rep", env=env, output=output)
+    assert set((tmp_path / "log").read_text().strip().split(";")) - {CONVERTED_TIMESTAMPS} == expected
 
 
 def test_an_interrupt_leaves_no_process_and_the_last_report(jobs, tmp_path):

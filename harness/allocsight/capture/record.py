@@ -22,6 +22,9 @@ from allocsight.errors import UsageError
 _TICK_SECONDS = 0.05
 _WRITE_SECONDS = 60
 _GVISOR_KERNEL = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
+_DIRECTIVES = "NSYS_CONFIG_DIRECTIVES"
+# nsys saves only full buffers, of 10 MiB by default, and the rest dies with a program that is killed.
+_SMALL_BUFFERS = "CUPTIBufferSize=65536"
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def record(
     """
     nsys, settings = nsys or find_nsys(), settings or Settings()
     words = [str(word) for word in command]
-    env = {**_sandbox_variables(), **settings.variables(), **(os.environ if env is None else env)}
+    env = _with_directives({**settings.variables(), **(os.environ if env is None else env)})
     failures.check_command(words, env.get("PATH"))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".nsys-", dir=report.parent)))
@@ -145,7 +148,11 @@ def _cut_short(session: Session) -> None:
     session.deliver()
 
 
-def _sandbox_variables() -> dict[str, str]:
-    """Under gVisor nsys misplaces the GPU's own timestamps, and drops the rows."""
-    sandboxed = platform.version() == _GVISOR_KERNEL
-    return {"NSYS_CONFIG_DIRECTIVES": failures.CONVERTED_TIMESTAMPS} if sandboxed else {}
+def _with_directives(env: Mapping[str, str]) -> dict[str, str]:
+    """Adds ours to nsys's directives. The user's own of the same name stand."""
+    ours = [_SMALL_BUFFERS]
+    if platform.version() == _GVISOR_KERNEL:  # there nsys misplaces the GPU's timestamps, and drops the rows
+        ours.append(failures.CONVERTED_TIMESTAMPS)
+    theirs = env.get(_DIRECTIVES, "").split(";")
+    by_name = {directive.partition("=")[0].strip(): directive for directive in [*ours, *theirs] if directive}
+    return {**env, _DIRECTIVES: ";".join(by_name.values())}

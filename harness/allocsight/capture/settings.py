@@ -13,7 +13,6 @@ _ALWAYS = {
     "--trace": "cuda,nvtx",
     "--cuda-memory-usage": "true",
     "--cuda-event-trace": "auto",  # says which stream an event was recorded on; the replay needs that
-    "--cuda-flush-interval": "500",  # rows not yet saved die with the program, as at Slurm's time limit
     "--kill": "none",  # or the end of a duration or a capture range ends the program
     "--wait": "primary",
 }

@@ -21,7 +21,7 @@ _APIS = {"Cuda": "cuda", "NvtxEvents": "nvtx", "OSRuntime": "osrt", "CuBLAS": "c
 _LOSSES = {
     r"not all CUDA events|CUDA.*\b(dropped|lost)\b|\b(dropped|lost)\b.*\b(CUDA|CUPTI)|incomplete CUPTI": (
         "nsys reported that it may have lost CUDA events, so counts can be low and frees can be missing: "
-        "let the program exit normally, or record with --cuda-flush-interval=100."
+        "let the program exit normally, or end the recording first with --duration."
     ),
     r"not all NVTX events": "nsys reported that it may have lost NVTX ranges: let the program exit normally.",
     r"driver version .* is not supported": (
