@@ -110,6 +110,10 @@ def is_async(name: str) -> bool:
     return "Async" in name
 
 
+def is_callback(name: str) -> bool:
+    return "LaunchHostFunc" in name or "StreamAddCallback" in name
+
+
 def makes_context(name: str) -> bool:
     """Whether initialising the driver or a context is the call's whole purpose."""
     return name in {"cuInit", "cuDevicePrimaryCtxRetain", "cudaInitDevice"}

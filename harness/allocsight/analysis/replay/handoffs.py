@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.arrays import NEVER, NONE, Ints, Lanes, changes, column, groups, take
+from allocsight.analysis.replay.barriers import find_barriers
 
 TURN = 8
 """This many calls make a turn. Fewer fall into another thread's pause by chance."""
@@ -48,9 +49,10 @@ def _in_process(thread: Ints, start: Ints, end: Ints, weight: Ints) -> pd.DataFr
     slept = np.roll(end, 1)
     slept[first] = by_thread["end"].shift(1, fill_value=_FOR_EVER)
     births = _births(bursts[by_thread.cumcount() == 0], thread, end)
-    return pd.concat(
-        [_turns(sleeps), births, _prompt_resumptions(thread, slept, start, end)]
-    ).drop_duplicates()
+    paused = start - PROMPT_NS >= slept
+    barriers = find_barriers(thread[paused], slept[paused], start[paused])
+    prompt = _prompt_resumptions(thread, slept, start, end)
+    return pd.concat([_turns(sleeps), births, prompt, barriers]).drop_duplicates()
 
 
 def _turn_began(bursts: pd.DataFrame) -> Ints:

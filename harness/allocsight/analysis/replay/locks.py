@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.api import Role
-from allocsight.analysis.arrays import column, groups
+from allocsight.analysis.api import Resource, Role
+from allocsight.analysis.arrays import NONE, Ints, column, groups
 from allocsight.analysis.edits import combine, edit
 from allocsight.analysis.intervals import Intervals
 from allocsight.analysis.split import LAUNCH_NS
@@ -14,21 +14,36 @@ _LOCKING = Role.ALLOCATE, Role.FREE, Role.MAPPING_STEP, Role.CREATE, Role.DESTRO
 
 
 def add_lock_relief(study: Study, edits: pd.DataFrame) -> pd.DataFrame:
-    """A slow call that ran during a removed one falls back towards its undisturbed cost."""
+    """A slow call that ran during a removed or shortened one falls back towards its undisturbed cost."""
     calls, split = study.calls, study.split
-    removed = column(edits, "call")[column(edits, "removed")]
-    removed = removed[np.isin(calls.role[removed], _LOCKING)]
-    if not calls.thread.any() or not len(removed):
+    releasing = _holders(study, edits)
+    if not calls.thread.any() or not len(releasing):
         return edits
-    slow = np.flatnonzero(split.own > LAUNCH_NS)
-    # What these cost depends on their size, so there is no telling how much of it was the lock.
-    slow = slow[~np.isin(calls.role[slow], _LOCKING) & (split.transfer[slow] == 0)]
+    slow = _may_be_held_up(study)
     relieved = []
-    for holders in (removed[places] for places in groups(calls.process[removed])):
+    for holders in (releasing[places] for places in groups(calls.process[releasing])):
         rows = slow[calls.process[slow] == calls.process[holders[0]]]
-        locked = Intervals.union(calls.start[holders], calls.end[holders])
+        until_trim = np.where(calls.role[holders] == Role.SYNC, split.wait[holders], 0)
+        locked = Intervals.union(calls.start[holders] + until_trim, calls.end[holders])
         held = locked.overlap(calls.start[rows] + split.wait[rows], calls.end[rows])
         rows, held = rows[held > 0], held[held > 0]
         undisturbed = np.minimum(split.quick[calls.name[rows]], LAUNCH_NS)  # all of a name may be held up
         relieved.append(edit(rows, own_ns=np.maximum(split.own[rows] - held, undisturbed)))
     return combine(edits, *relieved)
+
+
+def _holders(study: Study, edits: pd.DataFrame) -> Ints:
+    """The edited calls that held the lock. A wait whose own cost falls held it to trim a pool."""
+    rows = column(edits, "call")
+    role, shortened = study.calls.role[rows], column(edits, "own_ns") != NONE
+    allocating = np.isin(role, _LOCKING) & (column(edits, "removed") | shortened)
+    return rows[allocating | ((role == Role.SYNC) & shortened)]
+
+
+def _may_be_held_up(study: Study) -> Ints:
+    """Where a call's cost depends on its size, there is no telling how much of it was the lock."""
+    calls, split = study.calls, study.split
+    slow = np.flatnonzero(split.own > LAUNCH_NS)
+    back_to_pool = (calls.role[slow] == Role.FREE) & (calls.resource[slow] == Resource.POOL_MEMORY)
+    sized = (np.isin(calls.role[slow], _LOCKING) & ~back_to_pool) | (split.transfer[slow] > 0)
+    return slow[~sized]

@@ -9,6 +9,7 @@ import pandas as pd
 from allocsight.analysis.arrays import NEVER, NONE, Ints, Peaks, changes, column, take
 from allocsight.analysis.edits import combine
 from allocsight.analysis.intervals import Intervals
+from allocsight.analysis.replay.callbacks import keep_callback_time
 from allocsight.analysis.replay.locks import add_lock_relief
 from allocsight.analysis.replay.outcome import Outcome
 from allocsight.analysis.replay.plan import Plan
@@ -37,7 +38,8 @@ class Replay:
         return Outcome(self._plan, combine())
 
     def apply(self, edits: pd.DataFrame) -> Outcome:
-        return Outcome(self._plan, add_lock_relief(self._study, combine(edits)))
+        edits = keep_callback_time(self._study, combine(edits))
+        return Outcome(self._plan, add_lock_relief(self._study, edits))
 
     def saving(self, outcome: Outcome, edited: Ints) -> int:
         """Time taken off the threads that make the `edited` calls, up to the end of their GPU work."""
