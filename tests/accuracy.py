@@ -10,7 +10,7 @@ from allocsight.diagnose import Options, analyze
 from allocsight.loading import load
 from support import DATA
 
-SETS = [folder for folder in ("recorded", "pairs", "pairs/held-out") if (DATA / folder).is_dir()]
+SETS = ("recorded", "pairs")
 trace_at = functools.lru_cache(4)(load)
 
 

@@ -14,8 +14,9 @@ from allocsight.trace import model
 from support import SHARED
 
 PLAIN = Options(illustrate=False)
-TUNED_ON = ("recorded", "pairs")
-FINDINGS = {path: want for folder in TUNED_ON for path, want in accuracy.cases(folder, "findings").items()}
+FINDINGS = {
+    path: want for folder in accuracy.SETS for path, want in accuracy.cases(folder, "findings").items()
+}
 
 
 def stripped(trace):

@@ -5,8 +5,10 @@ import lzma
 import math
 import sqlite3
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing
+
+from cases import DATA
 
 ALLOCATION_RULES = {
     "alloc-failed",
@@ -82,7 +84,7 @@ def pair_answers(case):
 
 
 def write_answers(cases):
-    lines = defaultdict(list)
+    lines = []
     for case in cases:
         if not all(case.trace(version).exists() for version in case.versions):
             print(f"{case.name} is not recorded")
@@ -93,6 +95,5 @@ def write_answers(cases):
         for version in case.versions:
             trace = case.trace(version)
             answer = answers[version] | {"counts": counts(trace)}
-            lines[case.folder].append(f' "{trace.name}": {json.dumps(answer)}')
-    for folder, entries in lines.items():
-        (folder / "expected.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+            lines.append(f' "{trace.name}": {json.dumps(answer)}')
+    (DATA / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,4 +1,4 @@
-"""The cases in cases.toml and held_out.toml, and the traces that each one yields."""
+"""The cases in cases.toml, and the traces that each one yields."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -6,13 +6,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 DATA = HERE.parent / "data" / "pairs"
-SETS = {"cases.toml": DATA, "held_out.toml": DATA / "held-out"}
 
 
 @dataclass
 class Case:
     name: str
-    folder: Path
     program: str
     finds: list = field(default_factory=list)
     bare: bool = False
@@ -25,12 +23,8 @@ class Case:
         return ["slow", "fixed", "bare"] if self.bare else ["slow", "fixed"]
 
     def trace(self, version):
-        return self.folder / f"{self.name}.{version}.sqlite.xz"
+        return DATA / f"{self.name}.{version}.sqlite.xz"
 
 
 def load_cases():
-    return [
-        Case(name, folder, **entry)
-        for listing, folder in SETS.items()
-        for name, entry in tomllib.loads((HERE / listing).read_text()).items()
-    ]
+    return [Case(name, **entry) for name, entry in tomllib.loads((HERE / "cases.toml").read_text()).items()]

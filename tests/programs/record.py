@@ -16,7 +16,10 @@ from session import Session, out_of_time
 from allocsight.capture.locate import find_nsys
 
 STARTED_TOGETHER = 10
-LIBRARIES = {"held_out_math.cu": ["-lcufft", "-lcusolver", "-lcusparse"]}
+LIBRARIES = {
+    "math_libraries.cu": ["-lcufft", "-lcusolver", "-lcusparse"],
+    "openmp.cu": ["-Xcompiler=-fopenmp"],
+}
 
 
 def in_parallel(task, items):

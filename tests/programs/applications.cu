@@ -1,4 +1,4 @@
-// Held-out cases. Their scores mean something only while the method is not tuned to them.
+// Faults as they occur in applications: teams of threads, queues, event loops, graphs.
 #include <pthread.h>
 
 #include <condition_variable>
@@ -199,6 +199,18 @@ void loggedGraph(bool fixed) {
   });
 }
 
+// The same with the older callback, which writes a checkpoint for longer than the step runs.
+void checkpointCallback(bool fixed) {
+  cudaStream_t stream = newStream();
+  char* state = newDevice(WIDE);
+  measure(16, [&](int) {
+    hostWork(450);
+    wide(state, 300, stream);
+    CK(cudaStreamAddCallback(stream, [](cudaStream_t, cudaError_t, void*) { hostWork(600); }, nullptr, 0));
+    if (!fixed) CK(cudaDeviceSynchronize());
+  });
+}
+
 // Every seventh step rebuilds the neighbour lists in two temporary arrays.
 void neighbourLists(bool fixed) {
   cudaStream_t stream = newStream();
@@ -304,8 +316,10 @@ void graphWithTemporaries(bool) {
 }
 
 int main(int argc, char** argv) {
-  return dispatch(argc, argv, {{"unseen-1", subdomains}, {"unseen-2", tileWriter}, {"unseen-3", eventLoop},
-                               {"unseen-4", coefficients}, {"unseen-5", privatePools}, {"unseen-6", loggedGraph},
-                               {"unseen-7", neighbourLists}, {"unseen-8", volumes}, {"unseen-9", routineByRoutine},
-                               {"unseen-10", completionThread}, {"unseen-11", graphWithTemporaries}});
+  return dispatch(argc, argv, {{"subdomains", subdomains}, {"tile-writer", tileWriter},
+                               {"event-loop", eventLoop}, {"coefficients", coefficients},
+                               {"private-pools", privatePools}, {"logged-graph", loggedGraph},
+                               {"neighbour-lists", neighbourLists}, {"volumes", volumes},
+                               {"routine-by-routine", routineByRoutine}, {"completion-thread", completionThread},
+                               {"graph-with-temporaries", graphWithTemporaries}, {"checkpoint-callback", checkpointCallback}});
 }

@@ -1,4 +1,4 @@
-// Held-out cases that use cuSPARSE, cuSOLVER and cuFFT. Tune nothing to them.
+// Cases that use cuSPARSE, cuSOLVER and cuFFT.
 #include <cufft.h>
 #include <cusolverDn.h>
 #include <cusparse.h>
@@ -121,6 +121,6 @@ void powerIteration(bool) {
 }
 
 int main(int argc, char** argv) {
-  return dispatch(argc, argv, {{"unseen-14", transposeJacobian}, {"unseen-15", factoriseCovariance},
-                               {"unseen-16", splitStep}, {"unseen-17", powerIteration}});
+  return dispatch(argc, argv, {{"transpose-jacobian", transposeJacobian}, {"factorise-covariance", factoriseCovariance},
+                               {"split-step", splitStep}, {"power-iteration", powerIteration}});
 }

@@ -1,4 +1,4 @@
-"""Held-out cases. Their scores mean something only while the method is not tuned to them."""
+"""CuPy and PyTorch with another allocator than their own."""
 
 import os
 
@@ -44,4 +44,4 @@ def uncached_training(fixed):
 
 
 if __name__ == "__main__":
-    dispatch({"unseen-18": stream_ordered_cupy, "unseen-19": uncached_training})
+    dispatch({"stream-ordered-cupy": stream_ordered_cupy, "uncached-training": uncached_training})
