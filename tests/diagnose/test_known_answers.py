@@ -14,6 +14,8 @@ from allocsight.trace import model
 from support import SHARED
 
 PLAIN = Options(illustrate=False)
+LIBRARY_HOST_WORK = {"torch-empty-cache", "cufft-plan", "numba-host-arrays"}
+"""Their fixes also save host time that no call shows."""
 FINDINGS = {
     path: want for folder in accuracy.SETS for path, want in accuracy.cases(folder, "findings").items()
 }
@@ -45,11 +47,12 @@ def test_a_recorded_program(path):
 
 @pytest.mark.parametrize("folder", accuracy.SETS)
 def test_predicted_savings_match_the_measured_ones(folder):
-    errors = [
-        abs(accuracy.saving_error(path, want)) for path, want in accuracy.cases(folder, "savings").items()
-    ]
-    assert statistics.median(errors) <= 0.05
-    assert sum(error <= 0.15 for error in errors) >= 0.75 * len(errors)
+    errors = {
+        path.name.split(".")[0]: abs(accuracy.saving_error(path, want))
+        for path, want in accuracy.cases(folder, "savings").items()
+    }
+    assert statistics.median(errors.values()) <= 0.05
+    assert {name for name, error in errors.items() if error > 0.15} <= LIBRARY_HOST_WORK
 
 
 @pytest.mark.shared
