@@ -99,7 +99,9 @@ def _by_domain(study: Study, rows: Ints) -> list[Library]:
 
 def _by_kernel(study: Study, rows: Ints) -> list[Library]:
     """Any kernel of the cycle points to a framework; to another library, only the very next one does."""
-    launches = study.calls.launches
+    launches, making = study.calls.launches, np.isin(study.calls.role[rows], [Role.ALLOCATE, Role.CREATE])
+    if making.any():  # what follows a free or a wait is no longer the library's
+        rows = rows[making]
     nearby = [launches.after(rows), launches.before(rows)]
     for _ in range(_NEARBY_LAUNCHES):
         nearby.append(np.where(nearby[-1] == NONE, NONE, launches.before(nearby[-1])))

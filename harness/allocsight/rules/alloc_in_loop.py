@@ -5,6 +5,7 @@ import numpy as np
 
 from allocsight.analysis.api import OUT_OF_MEMORY, Resource, Role
 from allocsight.analysis.arrays import Ints, Mask, take
+from allocsight.analysis.cycles import BRIEF, is_prelude
 from allocsight.analysis.edits import edit
 from allocsight.analysis.lifetimes import Lifetimes
 from allocsight.analysis.study import Study
@@ -15,6 +16,8 @@ from allocsight.rules.patterns import beside, churn, describe_pairs, ended
 def find(study: Study, unowned: Mask) -> Iterator[Match]:
     memory = ended(study, unowned, Resource.DEVICE_MEMORY, Resource.MAPPED_MEMORY)
     for loop, cycles in churn(study, memory):
+        if _grows_and_stops(study, loop, cycles):
+            continue
         steps = beside(study, (study.calls.role == Role.MAPPING_STEP) & unowned, loop.calls)
         rows = np.unique(
             np.concatenate([loop.calls, steps, _waits_for_freeing(study, unowned, loop, cycles)])
@@ -24,6 +27,13 @@ def find(study: Study, unowned: Mask) -> Iterator[Match]:
         )
         # A flush after running out of memory cannot simply go, and alloc-failed already reports its cause.
         yield replace(match, confident=False, quiet_below=0.05) if match.variant == "retry" else match
+
+
+def _grows_and_stops(study: Study, loop: Lifetimes, cycles: Ints) -> bool:
+    """Without addresses, a buffer that moves to a larger one a few times looks like blocks no kernel uses."""
+    calls = study.calls
+    unused = calls.launches.step(loop.opened) == calls.launches.step(loop.closed)
+    return len(cycles) < BRIEF and bool(unused.all()) and is_prelude(calls, cycles)
 
 
 def _waits_for_freeing(study: Study, unowned: Mask, loop: Lifetimes, cycles: Ints) -> Ints:

@@ -1,8 +1,9 @@
 """Infers where one host thread waits for another, which a CUDA trace does not record.
 
-There are three signs of it. Threads take turns: one is silent while another works, and resumes once
-that one falls silent, as with a join, a barrier or PyTorch's backward pass. Or a thread resumes, time
-after time, just as another's call returns, as with a queue. And a new thread starts from the main one.
+There are four signs of it. Threads take turns: one is silent while another works, and resumes once
+that one falls silent, as with a join or PyTorch's backward pass. Or a thread resumes, time
+after time, just as another's call returns, as with a queue. Or several resume together, which
+`barriers` looks for. And a new thread starts from the main one.
 """
 
 import numpy as np
