@@ -111,3 +111,13 @@ def test_a_gpu_trace_alone_gives_its_table():
     diagnosis = analyze(replace(alone, memory=model.table(model.MEMORY)))
     assert [(row.name[:9], row.count) for row in diagnosis.work] == [("copy HtoD", 120), ("relax(flo", 120)]
     assert "may be pageable-copy" in diagnosis.suspicions[0]
+
+
+def test_tracing_overhead_is_per_call_and_never_more_than_the_call():
+    trace = load(DATA / "pairs/factorise-covariance.slow.sqlite.xz")
+    events = trace.calls[trace.calls["name"].isin(["cudaEventCreateWithFlags", "cudaEventDestroy"])]
+    set_up = next(finding for finding in analyze(trace).findings if finding.rule == "setup-in-loop")
+    assert set_up.overhead_ns < (events["end"] - events["start"]).sum() + 3_500 * set_up.calls["cudaFree"]
+
+    (churn,) = analyze(load(DATA / "pairs/neighbour-lists.slow.sqlite.xz")).findings
+    assert churn.overhead_ns == 3_500 * (72 + 72)

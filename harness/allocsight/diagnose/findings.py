@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocsight.analysis.arrays import NONE, Ints, commonest, take
+from allocsight.analysis.arrays import NONE, Ints, column, commonest, take
 from allocsight.analysis.attribution import KERNEL_EVIDENCE, Frame, users_range
 from allocsight.analysis.cycles import typical_cycle
 from allocsight.analysis.study import Study
@@ -12,8 +12,8 @@ from allocsight.diagnose.lines import awaited_by, known
 from allocsight.diagnose.result import Awaited, Example, Finding, Site
 from allocsight.units import size
 
-TRACING_NS = 1_500
-"""What tracing adds to a call."""
+TRACING_NS = 3_500
+"""What tracing adds to an allocation or a launch, as bench/capture_overhead.py measures it."""
 
 
 def word_finding(study: Study, cause: Cause, grade: Grade) -> Finding:
@@ -28,7 +28,7 @@ def word_finding(study: Study, cause: Cause, grade: Grade) -> Finding:
         cycles=len(match.cycles),
         saving_ns=grade.saving_ns,
         share=grade.share,
-        overhead_ns=_overhead(cause, grade),
+        overhead_ns=_overhead(study, cause, grade),
         example=_example(study, match.cycles),
         library=attribution.library.name if attribution.library else None,
         evidence=attribution.evidence,
@@ -68,10 +68,11 @@ def _advice(cause: Cause) -> str:
     return f"{fix} {match.aside}".rstrip() + f" Price: {price}{held}"
 
 
-def _overhead(cause: Cause, grade: Grade) -> int | None:
+def _overhead(study: Study, cause: Cause, grade: Grade) -> int | None:
     if cause.match.edits is None or grade.saving_ns is None:
         return None
-    return min(grade.saving_ns, TRACING_NS * int(cause.match.edits["removed"].sum()))
+    removed = column(cause.match.edits, "call")[column(cause.match.edits, "removed")]
+    return min(grade.saving_ns, int(np.minimum(study.calls.duration[removed], TRACING_NS).sum()))
 
 
 def _example(study: Study, cycles: Ints) -> Example:
