@@ -8,6 +8,7 @@ from allocsight import progress
 from allocsight.analysis.api import Role, behaviour
 from allocsight.analysis.cycles import busiest_loop
 from allocsight.analysis.edits import combine
+from allocsight.analysis.study import Study
 from allocsight.diagnose import tables
 from allocsight.diagnose.budgets import check_budgets
 from allocsight.diagnose.census import take_census
@@ -29,8 +30,12 @@ FAITHFUL = 0.01
 
 def diagnose(trace: Trace, options: Options) -> Diagnosis:
     require_activity(trace)
-    examination = Examination(trace, options)
-    study, scope = examination.study, examination.scope
+    return conclude(Examination(Study(trace), options))
+
+
+def conclude(examination: Examination) -> Diagnosis:
+    study, scope, options = examination.study, examination.scope, examination.options
+    trace = study.trace
     progress.report("Finding patterns and replaying their fixes", 0.6)
     findings = _findings(examination)
     progress.report("Adding up", 0.9)

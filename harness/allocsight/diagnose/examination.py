@@ -9,13 +9,12 @@ from allocsight.diagnose.causes import Cause, find_causes, scope_of
 from allocsight.diagnose.grading import Grade, grade
 from allocsight.diagnose.lines import Lister
 from allocsight.diagnose.options import Options
-from allocsight.trace.model import Trace
 
 
 class Examination:
-    def __init__(self, trace: Trace, options: Options) -> None:
+    def __init__(self, study: Study, options: Options) -> None:
         self.options = options
-        self.study = Study(trace)
+        self.study = study
         self.scope = scope_of(self.study, options)
         self.span_ns, self.gpu_busy_ns = span_and_busy(self.study, self.scope)
 

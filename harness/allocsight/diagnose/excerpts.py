@@ -9,9 +9,7 @@ from allocsight.analysis.arrays import NONE, Ints, Mask, column
 from allocsight.analysis.cycles import typical_cycle
 from allocsight.analysis.replay import Outcome
 from allocsight.analysis.study import Study
-from allocsight.diagnose.examination import Examination
 from allocsight.diagnose.lines import Lister, detail_of
-from allocsight.diagnose.options import Options
 from allocsight.diagnose.result import Bar, BarKind, Excerpt
 from allocsight.trace.model import Trace
 
@@ -19,14 +17,13 @@ MOST_LINES, MOST_CALLS_DRAWN, MOST_LANES = 40, 240, 6
 _CONTEXT_LINES = 2
 
 
-def excerpt_between(trace: Trace, start_ns: int, end_ns: int, options: Options | None = None) -> Excerpt:
+def excerpt_between(lister: Lister, start_ns: int, end_ns: int) -> Excerpt:
     """Everything that happens in a window, with its NVTX ranges."""
-    lister = Examination(trace, options or Options()).lister
     calls = lister.study.calls
     rows = calls.actions.rows
     rows = rows[(calls.end[rows] > start_ns) & (calls.start[rows] < end_ns)][:MOST_CALLS_DRAWN]
     bars = [
-        *_range_bars(trace, start_ns, end_ns),
+        *_range_bars(lister.study.trace, start_ns, end_ns),
         *_recorded(lister.study, rows, lister.cause[rows] != NONE, start_ns, end_ns),
     ]
     listed = tuple(map(lister.line, rows[:MOST_LINES].tolist()))

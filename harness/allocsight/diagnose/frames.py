@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.arrays import NONE
+from allocsight.analysis.study import Study
 from allocsight.analysis.totals import PARTS
 from allocsight.diagnose.comparison import Comparison
 from allocsight.diagnose.examination import Examination
@@ -33,7 +34,7 @@ class Frames:
     @cached_property
     def calls(self) -> pd.DataFrame:
         """The calls in scope with their split and the finding that owns them, indexed as in `Trace.calls`."""
-        examination = Examination(self._trace, self._options)
+        examination = Examination(Study(self._trace), self._options)
         study, owner = examination.study, examination.lister.cause
         causes = [cause for cause, _ in examination.graded]
         table = self._trace.calls[["start", "end", "name", "pid", "tid"]].assign(

@@ -7,6 +7,7 @@ import numpy as np
 
 from allocsight.analysis.arrays import Ints, numbered
 from allocsight.analysis.repeats import fold_repeats
+from allocsight.analysis.study import Study
 from allocsight.diagnose.examination import Examination
 from allocsight.diagnose.lines import Lister
 from allocsight.diagnose.options import Options
@@ -31,7 +32,7 @@ def list_calls(trace: Trace, options: Options, fold: bool = True) -> Iterator[Li
         raise InputError(
             f"{trace.source} has no API calls in order.", "Record an API trace: `allocsight run -- COMMAND`."
         )
-    examination = Examination(trace, options)
+    examination = Examination(Study(trace), options)
     return _lines(examination.lister, np.flatnonzero(examination.scope.calls), fold)
 
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from allocsight.diagnose import analyze
+from allocsight.analysis.study import Study
+from allocsight.diagnose.diagnosis import conclude
+from allocsight.diagnose.examination import Examination
 from allocsight.diagnose.excerpts import excerpt_between
 from allocsight.diagnose.options import Options
 from allocsight.diagnose.result import Diagnosis, Excerpt
@@ -86,13 +88,12 @@ def explain(scenario: Scenario, outcome: Outcome, trace: Trace) -> Explanation:
         raise CaptureError(
             "The trace holds none of the kernels that ran.", "`allocsight doctor` may tell why."
         )
-    strategies = {
-        name: _traced(scenario, trace, _median_repeat(trace, name))
-        for name in scenario.strategies
-        if name in outcome.totals
-    }
+    study = Study(trace)
+    repeats = {name: _median_repeat(trace, name) for name in scenario.strategies if name in outcome.totals}
+    examined = {name: Examination(study, _options(scenario, repeat)) for name, repeat in repeats.items()}
+    strategies = {name: _traced(scenario, examined[name], repeat) for name, repeat in repeats.items()}
     contrasts = tuple(
-        _contrast(scenario, trace, _saving(pair, outcome, strategies), strategies)
+        _contrast(scenario, examined, _saving(pair, outcome, strategies), repeats)
         for pair in scenario.pairs
         if {pair.slow, pair.fixed} <= strategies.keys()
     )
@@ -125,16 +126,18 @@ def _options(scenario: Scenario, repeat: Repeat) -> Options:
     )
 
 
-def _stretch(scenario: Scenario, trace: Trace, repeat: Repeat, length_ns: int) -> Excerpt:
+def _stretch(scenario: Scenario, examination: Examination, repeat: Repeat, length_ns: int) -> Excerpt:
     """From a little way in, since a loop's first iterations are seldom typical."""
     start = repeat.start_ns + round(repeat.duration_ns * (1 - scenario.shown) / 5)
-    return excerpt_between(trace, start, min(start + length_ns, repeat.end_ns), _options(scenario, repeat))
+    return excerpt_between(examination.lister, start, min(start + length_ns, repeat.end_ns))
 
 
-def _traced(scenario: Scenario, trace: Trace, repeat: Repeat) -> Traced:
-    diagnosis = analyze(trace, _options(scenario, repeat))
+def _traced(scenario: Scenario, examination: Examination, repeat: Repeat) -> Traced:
+    trace, diagnosis = examination.study.trace, conclude(examination)
     iteration = (
-        diagnosis.excerpt if scenario.shown < 1 else _stretch(scenario, trace, repeat, repeat.duration_ns)
+        diagnosis.excerpt
+        if scenario.shown < 1
+        else _stretch(scenario, examination, repeat, repeat.duration_ns)
     )
     return Traced(repeat, diagnosis, iteration, migrated_bytes(trace, repeat.start_ns, repeat.end_ns))
 
@@ -154,9 +157,11 @@ def _saving(pair: Pair, outcome: Outcome, strategies: dict[str, Traced]) -> Savi
     )
 
 
-def _contrast(scenario: Scenario, trace: Trace, saving: Saving, strategies: dict[str, Traced]) -> Contrast:
-    repeats = [strategies[name].repeat for name in (saving.slow, saving.fixed)]
-    scale = round(max(repeat.duration_ns for repeat in repeats) * scenario.shown)
+def _contrast(
+    scenario: Scenario, examined: dict[str, Examination], saving: Saving, repeats: dict[str, Repeat]
+) -> Contrast:
+    pair = saving.slow, saving.fixed
+    scale = round(max(repeats[name].duration_ns for name in pair) * scenario.shown)
     return Contrast(
-        saving, scale, {each.strategy: _stretch(scenario, trace, each, scale) for each in repeats}
+        saving, scale, {name: _stretch(scenario, examined[name], repeats[name], scale) for name in pair}
     )
