@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import NONE, Ints
+from allocsight.analysis.arrays import NONE, Ints, column
 
 
 def edit(
@@ -30,6 +30,10 @@ def edit(
         "lead_in_ns": lead_in_ns,
     }
     return pd.DataFrame({"call": rows.astype(np.int64), **changes})
+
+
+def removed_calls(edits: pd.DataFrame) -> Ints:
+    return column(edits, "call")[column(edits, "removed")]
 
 
 def combine(*edits: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,15 @@ from allocsight.diagnose.result import ApiRow, BudgetCheck, Diagnosis, Finding, 
 Status = Literal["same", "more", "fewer", "surfaced", "submerged", "unknown"]
 Pace = Literal["faster", "slower", "no clear difference"]
 
+NOISE = 0.05
+"""Two runs differ by more than the repeats within one do, so a smaller change is never called clear."""
+
+
+def pace_of(change: float, spreads_overlap: bool) -> Pace:
+    if spreads_overlap or abs(change) < NOISE:
+        return "no clear difference"
+    return "slower" if change > 0 else "faster"
+
 
 @dataclass(frozen=True)
 class Kept:

@@ -7,7 +7,7 @@ from typing import Literal
 from allocsight.diagnose import analyze
 from allocsight.diagnose.budgets import unchecked
 from allocsight.diagnose.causes import check_rule_names
-from allocsight.diagnose.comparison import CallChange, Comparison, Pace, RangeChange
+from allocsight.diagnose.comparison import CallChange, Comparison, Pace, RangeChange, pace_of
 from allocsight.diagnose.matching import match
 from allocsight.diagnose.options import Budget, Options
 from allocsight.diagnose.result import Diagnosis, Finding, RangeRow
@@ -17,8 +17,6 @@ from allocsight.errors import UsageError
 from allocsight.trace.model import Trace
 
 MIN_INSTANCES = 5
-NOISE = 0.05
-"""Two runs differ by more than the instances of one do, so a smaller change is never called clear."""
 
 
 def compare(before: Side, after: Side, options: Options) -> Comparison:
@@ -140,9 +138,7 @@ def _range_change(before: RangeRow, after: RangeRow) -> RangeChange:
 def _pace(before: RangeRow, after: RangeRow, change: float | None) -> Pace | None:
     if change is None or min(before.instances, after.instances) < MIN_INSTANCES:
         return None
-    if abs(change) < NOISE or (before.q1_ns <= after.q3_ns and after.q1_ns <= before.q3_ns):
-        return "no clear difference"
-    return "slower" if change > 0 else "faster"
+    return pace_of(change, before.q1_ns <= after.q3_ns and after.q1_ns <= before.q3_ns)
 
 
 def _call_changes(before: Diagnosis, after: Diagnosis) -> tuple[CallChange, ...]:

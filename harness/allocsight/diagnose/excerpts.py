@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.api import Role
-from allocsight.analysis.arrays import NONE, Ints, Mask, column
+from allocsight.analysis.arrays import NONE, Ints, Mask
 from allocsight.analysis.cycles import typical_cycle
+from allocsight.analysis.edits import removed_calls
 from allocsight.analysis.replay import Outcome
 from allocsight.analysis.study import Study
 from allocsight.diagnose.lines import Lister, detail_of
@@ -100,9 +101,9 @@ def _predicted(study: Study, rows: Ints, outcome: Outcome) -> tuple[Bar, ...]:
 
 def _replayed(study: Study, rows: Ints, outcome: Outcome) -> Iterator[Bar]:
     """One thread's part. A host that now runs ahead is drawn beside the work it enqueues."""
-    calls, edits = study.calls, outcome.edits
+    calls = study.calls
     start, end = (outcome.host_time(calls.thread[rows], times[rows]) for times in (calls.start, calls.end))
-    kept = ~np.isin(rows, column(edits, "call")[column(edits, "removed")])
+    kept = ~np.isin(rows, removed_calls(outcome.edits))
     shift = calls.start[rows[0]] - start[0]
     rows, start, end = rows[kept], start[kept] + shift, end[kept] + shift
     for row, began, ended in zip(rows.tolist(), start.tolist(), end.tolist(), strict=True):

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from allocsight.analysis.arrays import NONE, Ints, column, commonest, take
+from allocsight.analysis.arrays import NONE, Ints, commonest, take
 from allocsight.analysis.attribution import KERNEL_EVIDENCE, Frame, users_range
 from allocsight.analysis.cycles import typical_cycle
+from allocsight.analysis.edits import removed_calls
 from allocsight.analysis.study import Study
 from allocsight.diagnose.causes import Cause
 from allocsight.diagnose.grading import Grade
@@ -71,7 +72,7 @@ def _advice(cause: Cause) -> str:
 def _overhead(study: Study, cause: Cause, grade: Grade) -> int | None:
     if cause.match.edits is None or grade.saving_ns is None:
         return None
-    removed = column(cause.match.edits, "call")[column(cause.match.edits, "removed")]
+    removed = removed_calls(cause.match.edits)
     return min(grade.saving_ns, int(np.minimum(study.calls.duration[removed], TRACING_NS).sum()))
 
 

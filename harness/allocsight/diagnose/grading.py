@@ -11,8 +11,9 @@ from allocsight.analysis.replay import Outcome, Replay
 from allocsight.analysis.study import Study
 from allocsight.diagnose.causes import Cause
 from allocsight.diagnose.result import Severity
+from allocsight.rules.base import MEDIUM_SHARE
 
-HIGH_SHARE, MEDIUM_SHARE = 0.10, 0.05
+HIGH_SHARE = 0.10
 NEGLIGIBLE = 0.002
 """A saving below this part of the span is low, however wasteful its loop."""
 

@@ -8,6 +8,9 @@ from typing import Literal
 
 from allocsight.diagnose.options import Budget
 
+SCHEMA = 1
+"""The version of the JSON that these types are written as, and read back from."""
+
 Severity = Literal["low", "medium", "high"]
 Confidence = Literal["low", "high"]
 BarKind = Literal["call", "flagged", "wait", "startup", "kernel", "copy", "range"]

@@ -7,12 +7,11 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from allocsight.diagnose.result import Diagnosis
+from allocsight.diagnose.result import SCHEMA, Diagnosis
 from allocsight.errors import InputError
 from allocsight.rules import RULES
 from allocsight.trace.source import Kind, Source, encoding_of, peek
 
-SCHEMA = 1
 _SAVE_AGAIN = "Save it again with `allocsight analyze TRACE --json FILE`."
 
 _hints = functools.cache(get_type_hints)

@@ -7,10 +7,10 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from allocsight import __version__
+from allocsight.diagnose.result import SCHEMA
 from allocsight.render.results import Results
 from allocsight.render.text import without_home
 
-SCHEMA = 1
 ILLUSTRATIONS = frozenset({"excerpt", "memory"})
 _MERGED = ("ranks", "nccl", "span", "saving", "job_saving", "longest", "causes", "budgets")
 

@@ -11,7 +11,6 @@ from allocsight.render.text import shareable, spans
 from allocsight.units import counted
 
 MAX_FINDINGS = 20
-MAX_SUMMARY_ROWS = 12
 
 # Markup anywhere, what starts a list or a rule, and what GitHub would turn into a link or an emoji.
 _MARKUP = re.compile(r"[\\`*_\[\]<>#|~$&]|^[-+=]|(?<=www)\.|:(?=//|[\w+-]+:)")
@@ -90,12 +89,12 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
         yield folded(f"{counted(len(low), 'finding')} not worth fixing for speed", _findings(low, diagnosis))
     if wording.is_summary(diagnosis):
         yield table(
-            wording.SUMMARY_HEADER, map(wording.summary_row, largest(diagnosis.api, MAX_SUMMARY_ROWS))
+            wording.SUMMARY_HEADER, map(wording.summary_row, largest(diagnosis.api, wording.MAX_SUMMARY_ROWS))
         )
     if diagnosis.work:
         yield table(wording.WORK_HEADER, wording.work_rows(diagnosis))
     if diagnosis.suspicions:
-        yield "Suspicions, which only a full trace can confirm:"
+        yield wording.SUSPICIONS
         yield bullets(map(prose, diagnosis.suspicions))
     if diagnosis.limits:
         yield folded("What this trace cannot tell", bullets(map(prose, diagnosis.limits)))

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -16,7 +16,6 @@ from allocsight.units import counted
 MAX_WIDTH = 100
 MAX_FINDINGS = 10
 MAX_LOW_FINDINGS = 3
-MAX_SUMMARY_ROWS = 12
 SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
 
 _UNBROKEN = re.compile(r"`[^`]{1,50}`|\d (?:[nµm]?s|(?:[KMGT]i)?B)\b")  # a command, or a figure and its unit
@@ -50,15 +49,23 @@ def results_text(results: Results, width: int) -> Text:
 
 
 def diagnosis_text(diagnosis: Diagnosis, width: int) -> Text:
-    blocks = ([*block] for block in _blocks(diagnosis, width))
-    return Text("\n\n").join(Text("\n").join(lines) for lines in blocks if lines)
+    return joined(_blocks(diagnosis, width))
+
+
+def joined(blocks: Iterable[Iterable[Text]]) -> Text:
+    """With a blank line between the blocks that have any line."""
+    return Text("\n\n").join(Text("\n").join(lines) for lines in map(list, blocks) if lines)
+
+
+def finding_heading(finding: Finding, summary: str, width: int) -> Text:
+    label = f"{finding.rule} ({wording.grade(finding)}):"
+    heading = paragraph(f"{label} {summary}", width, rest="  ")
+    heading.stylize(SEVERITY_STYLES[finding.severity], 0, len(label))
+    return heading
 
 
 def finding_lines(finding: Finding, diagnosis: Diagnosis, width: int) -> Iterator[Text]:
-    label = f"{finding.rule} ({wording.grade(finding)}):"
-    heading = paragraph(f"{label} {finding.summary}", width, rest="  ")
-    heading.stylize(SEVERITY_STYLES[finding.severity], 0, len(label))
-    yield heading
+    yield finding_heading(finding, finding.summary, width)
     sentences = [wording.cost(finding, diagnosis), finding.advice if finding.severity != "low" else ""]
     yield from (paragraph(sentence, width, first="  ") for sentence in sentences if sentence)
     yield paragraph(f"[{finding.id}] {wording.whereabouts(finding)}", width, "dim", "  ")
@@ -85,8 +92,8 @@ def _blocks(diagnosis: Diagnosis, width: int) -> Iterator[Iterator[Text]]:
         yield table(wording.SUMMARY_HEADER, _summary_rows(diagnosis))
     if diagnosis.work:
         yield table(wording.WORK_HEADER, wording.work_rows(diagnosis))
-    yield _list("Suspicions, which only a full trace can confirm:", diagnosis.suspicions, width, "")
-    yield _list("What this trace cannot tell:", diagnosis.limits, width, "dim")
+    yield titled_list(wording.SUSPICIONS, diagnosis.suspicions, width, "")
+    yield titled_list("What this trace cannot tell:", diagnosis.limits, width, "dim")
 
 
 def _opening(diagnosis: Diagnosis, width: int) -> Iterator[Text]:
@@ -98,11 +105,11 @@ def _opening(diagnosis: Diagnosis, width: int) -> Iterator[Text]:
 
 
 def _summary_rows(diagnosis: Diagnosis) -> list[list[str]]:
-    rows = (wording.summary_row(row) for row in largest(diagnosis.api, MAX_SUMMARY_ROWS))
+    rows = (wording.summary_row(row) for row in largest(diagnosis.api, wording.MAX_SUMMARY_ROWS))
     return [[shortened(name, 44), *figures] for name, *figures in rows]
 
 
-def _list(title: str, items: Sequence[str], width: int, style: str) -> Iterator[Text]:
+def titled_list(title: str, items: Sequence[str], width: int, style: str) -> Iterator[Text]:
     if items:
         yield Text(title, style)
         yield from (paragraph(item, width, style, "- ") for item in items)

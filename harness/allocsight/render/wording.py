@@ -20,6 +20,8 @@ NAME_LIMIT = 60
 PARTS = {"own_ns": "own cost", "wait_ns": "wait", "transfer_ns": "transfer", "startup_ns": "start-up"}
 WORK_HEADER = ("On the GPU", "Count", "Time")
 SUMMARY_HEADER = ("Call", "Count", "Total", "Mean")
+MAX_SUMMARY_ROWS = 12
+SUSPICIONS = "Suspicions, which only a full trace can confirm:"
 NOTABLE_OVERHEAD = 0.1
 """The part of a saving from which tracing overhead is worth a sentence in the short outputs."""
 _CONFINED = {"start_ns": "from {}", "end_ns": "to {}", "pid": "process {}", "device": "GPU {}"}

@@ -9,7 +9,7 @@ from allocsight.analysis.cycles import BRIEF, is_prelude
 from allocsight.analysis.edits import edit
 from allocsight.analysis.lifetimes import Lifetimes
 from allocsight.analysis.study import Study
-from allocsight.rules.base import Match, Rule
+from allocsight.rules.base import MEDIUM_SHARE, Match, Rule
 from allocsight.rules.patterns import beside, churn, describe_pairs, ended
 
 
@@ -26,7 +26,7 @@ def find(study: Study, unowned: Mask) -> Iterator[Match]:
             rows, cycles, edit(rows, removed=True), _variant(study, loop, cycles), held_bytes=loop.peak_bytes
         )
         # A flush after running out of memory cannot simply go, and alloc-failed already reports its cause.
-        yield replace(match, confident=False, quiet_below=0.05) if match.variant == "retry" else match
+        yield replace(match, confident=False, quiet_below=MEDIUM_SHARE) if match.variant == "retry" else match
 
 
 def _grows_and_stops(study: Study, loop: Lifetimes, cycles: Ints) -> bool:

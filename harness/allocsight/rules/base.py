@@ -12,6 +12,8 @@ from allocsight.analysis.study import Study
 
 NOTICEABLE = 0.02
 """Healthy programs copy and wait in loops too, so those rules keep quiet below this share of a cycle."""
+MEDIUM_SHARE = 0.05
+"""Below this share of a cycle a finding is low."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from allocsight.analysis.calls import Series
 from allocsight.analysis.cycles import BRIEF, MIN_IRREGULAR_CYCLES
 from allocsight.analysis.edits import edit
 from allocsight.analysis.study import Study
-from allocsight.rules.base import Match, Rule
+from allocsight.rules.base import MEDIUM_SHARE, Match, Rule
 from allocsight.rules.patterns import CHEAP_CALL_NS, describe_allocations
 
 REMAPPING_NS = 30_000
@@ -31,7 +31,7 @@ def find(study: Study, unowned: Mask) -> Iterator[Match]:
         reserved = column(pools, "reserved")[np.isin(column(pools, "call"), rows)]
         held = int(reserved.max()) if by_size else None
         # A trim at the end of each of a few phases is what the default threshold is for.
-        quiet_below = 0.05 if len(loop.cycles) < BRIEF else 0
+        quiet_below = MEDIUM_SHARE if len(loop.cycles) < BRIEF else 0
         yield Match(
             rows, loop.cycles, edit(rows, own_ns=CHEAP_CALL_NS), held_bytes=held, quiet_below=quiet_below
         )

@@ -1,12 +1,9 @@
 """What changed between two runs of the suite."""
 
 from dataclasses import asdict, dataclass
-from typing import Literal
 
+from allocsight.diagnose.comparison import Pace, pace_of
 from allocsight.suite.results import Measurement, Run
-
-NOISE = 0.05
-"""Two runs differ by more than the repeats within one do, so a smaller change is never called clear."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +19,8 @@ class Change:
         return self.after.median / max(self.before.median, 1) - 1
 
     @property
-    def verdict(self) -> Literal["slower", "faster", "no clear difference"]:
-        if self.before.overlaps(self.after) or abs(self.fraction) < NOISE:
-            return "no clear difference"
-        return "slower" if self.fraction > 0 else "faster"
+    def verdict(self) -> Pace:
+        return pace_of(self.fraction, self.before.overlaps(self.after))
 
 
 def compare(before: Run, after: Run) -> list[Change]:

@@ -49,7 +49,7 @@ class Column:
     required: bool = False
 
 
-def _decode(text: bytes) -> str:
+def decode(text: bytes) -> str:
     return text.decode(errors="replace")
 
 
@@ -176,7 +176,7 @@ class Database:
             encoded = batch.column(0).dictionary_encode()
             local = [seen.setdefault(text or b"", len(seen)) for text in encoded.dictionary.to_pylist()]
             codes.append(np.array(local, "int32")[encoded.indices.fill_null(0).to_numpy()])
-        return np.concatenate(codes), [_decode(text) for text in seen]
+        return np.concatenate(codes), [decode(text) for text in seen]
 
     def _slices(self, table: str) -> list[tuple[str, int]]:
         """Conditions that share a table out among threads, each with the most rows that it can have."""
@@ -217,7 +217,7 @@ def connect(source: Source) -> Iterator[Database]:
     uri = _uri(source.path)
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
     connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_S)
-    connection.text_factory = _decode
+    connection.text_factory = decode
     try:
         database = Database(uri, connection, threads)
         ((page_bytes,),) = database.rows("PRAGMA page_size")

@@ -20,7 +20,7 @@ from pathlib import Path
 from allocsight.errors import InputError, UsageError
 from allocsight.files import check_output, replacing
 from allocsight.trace.anonymous import Identity
-from allocsight.trace.database import connect
+from allocsight.trace.database import connect, decode
 from allocsight.trace.source import Kind, Source, StrPath, opened
 
 
@@ -147,10 +147,6 @@ def _refuse_what_stays_unsafe(source: Source, out: Path) -> None:
         )
 
 
-def _decode(text: bytes) -> str:
-    return text.decode(errors="replace")
-
-
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -159,7 +155,7 @@ class _Copier:
     """Fills an empty database from the one attached to it as `old`."""
 
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
-        database.text_factory = _decode
+        database.text_factory = decode
         self.run = database.execute
         self.database = database
         self.schema = dict(self.run("SELECT name, sql FROM old.sqlite_master WHERE sql LIKE 'CREATE TABLE%'"))
@@ -191,9 +187,7 @@ class _Copier:
 
     def _define_functions(self, identity: Identity) -> None:
         def define(name: str, function: Callable[[str], str | bytes | bool]) -> None:
-            self.database.create_function(
-                name, 1, lambda raw: None if raw is None else function(_decode(raw))
-            )
+            self.database.create_function(name, 1, lambda raw: None if raw is None else function(decode(raw)))
 
         define("label", identity.out_of_text)
         define("path", identity.out_of_path)

@@ -5,8 +5,8 @@ import pandas as pd
 
 from allocsight.analysis.arrays import Ints
 
-TOGETHER_NS = 60_000
-"""Threads that one barrier releases resume within this of each other."""
+PROMPT_NS = 60_000
+"""A waiting thread resumes within this of what releases it."""
 _REPEATS = 8
 _OVER_CHANCE = 4
 _FIXED_ORDER = 0.9
@@ -19,29 +19,28 @@ def find_barriers(thread: Ints, slept: Ints, woke: Ints) -> pd.DataFrame:
     The first to resume waits for every arrival and the others for it, which keeps the signals few.
     """
     pauses = pd.DataFrame({"thread": thread, "slept": slept, "woke": woke})
-    pauses["meeting"] = np.cumsum(np.diff(woke, prepend=woke[:1]) > TOGETHER_NS)
+    pauses["meeting"] = np.cumsum(np.diff(woke, prepend=woke[:1]) > PROMPT_NS)
     members = _in_meetings(pauses)
     members = _in_meetings(members[members["thread"].isin(_regulars(pauses, members))])
+    if members.groupby("meeting")["thread"].first().value_counts(normalize=True).max() > _FIXED_ORDER:
+        members = members[:0]
     first = members.groupby("meeting").transform("first")
-    is_first = members["thread"] == first["thread"]
-    if first["thread"][is_first].value_counts(normalize=True).max() > _FIXED_ORDER:
-        members, first, is_first = members[:0], first[:0], is_first[:0]
     arrivals = first.assign(signaller=members["thread"], signalled=members["slept"])
     releases = members.drop(columns="meeting").assign(signaller=first["thread"], signalled=first["woke"])
-    return pd.concat([arrivals, releases[~is_first]]).astype(np.int64)
+    return pd.concat([arrivals, releases[members["thread"] != first["thread"]]]).astype(np.int64)
 
 
 def _in_meetings(pauses: pd.DataFrame) -> pd.DataFrame:
     """Pauses that began together as well are the same host work in each thread."""
     present = pauses[pauses["slept"] < pauses.groupby("meeting")["woke"].transform("first")]
     arrived = present.groupby("meeting")["slept"]
-    return present[arrived.transform("max") - arrived.transform("min") > 2 * TOGETHER_NS]
+    return present[arrived.transform("max") - arrived.transform("min") > 2 * PROMPT_NS]
 
 
 def _regulars(pauses: pd.DataFrame, members: pd.DataFrame) -> "pd.Index[int]":
     """By chance, another thread resumes near a pause's end about as often as near its middle."""
     woke, middle = pauses["woke"].to_numpy(), ((pauses["slept"] + pauses["woke"]) // 2).to_numpy()
-    near = np.searchsorted(woke, middle + TOGETHER_NS) > np.searchsorted(woke, middle - TOGETHER_NS)
-    by_chance = pd.Series(near & (woke - middle > TOGETHER_NS)).groupby(pauses["thread"]).sum()
+    near = np.searchsorted(woke, middle + PROMPT_NS) > np.searchsorted(woke, middle - PROMPT_NS)
+    by_chance = pd.Series(near & (woke - middle > PROMPT_NS)).groupby(pauses["thread"]).sum()
     met = members["thread"].value_counts()
     return met.index[met >= np.maximum(_REPEATS, _OVER_CHANCE * by_chance[met.index])]

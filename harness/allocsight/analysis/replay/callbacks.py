@@ -5,9 +5,9 @@ import pandas as pd
 
 from allocsight.analysis import api
 from allocsight.analysis.api import Role
-from allocsight.analysis.arrays import NONE, Ints, column
+from allocsight.analysis.arrays import NONE, Ints
 from allocsight.analysis.calls import Series
-from allocsight.analysis.edits import combine, edit
+from allocsight.analysis.edits import combine, edit, removed_calls
 from allocsight.analysis.split import LAUNCH_NS
 from allocsight.analysis.study import Study
 
@@ -18,7 +18,7 @@ def keep_callback_time(study: Study, edits: pd.DataFrame) -> pd.DataFrame:
     is_callback = calls.by_name(api.is_callback)
     if not is_callback.any():
         return edits
-    removed = np.isin(waits.call, column(edits, "call")[column(edits, "removed")])
+    removed = np.isin(waits.call, removed_calls(edits))
     going = removed & (calls.role[waits.call] == Role.SYNC) & (waits.awaited != NONE)
     rows, work = waits.call[going], waits.awaited[going]
     callback = Series(calls, is_callback).before(rows)

@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.arrays import NEVER, NONE, Ints, Lanes, changes, column, groups, take
-from allocsight.analysis.replay.barriers import find_barriers
+from allocsight.analysis.replay.barriers import PROMPT_NS, find_barriers
 
 TURN = 8
 """This many calls make a turn. Fewer fall into another thread's pause by chance."""
-PROMPT_NS = 60_000
-"""A waiting thread resumes within this."""
 _FOR_EVER = -NEVER
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 from allocsight.diagnose.comparison import Comparison
 from allocsight.diagnose.result import Finding
 from allocsight.render.diff import wording
-from allocsight.render.terminal import MAX_FINDINGS, budget_lines, finding_lines, paragraph, table
+from allocsight.render.terminal import MAX_FINDINGS, budget_lines, finding_lines, joined, paragraph, table
 from allocsight.render.wording import grade
 
 MAX_RANGES = 4
@@ -15,8 +15,7 @@ MAX_CALLS = 5
 
 
 def comparison_text(comparison: Comparison, width: int) -> Text:
-    blocks = ([*block] for block in _blocks(comparison, width))
-    return Text("\n\n").join(Text("\n").join(lines) for lines in blocks if lines)
+    return joined(_blocks(comparison, width))
 
 
 def _blocks(comparison: Comparison, width: int) -> Iterator[Iterator[Text]]:

@@ -1,6 +1,6 @@
 """The merged report on a terminal and in Markdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -9,46 +9,38 @@ from allocsight.render import markdown, terminal
 from allocsight.render.markdown import bullets, escaped, folded, prose
 from allocsight.render.merged import wording
 from allocsight.render.terminal import paragraph
-from allocsight.render.wording import grade
+from allocsight.render.wording import SUSPICIONS, grade
 from allocsight.units import counted
 
-_SUSPICIONS = "Suspicions, which only a full trace can confirm:"
 _LIMITS = "What these traces cannot tell"
 
 
 def merged_text(merged: Merged, width: int) -> Text:
-    return Text("\n\n").join(Text("\n").join(lines) for lines in _text_blocks(merged, width))
+    return terminal.joined(_text_blocks(merged, width))
 
 
 def merged_markdown(merged: Merged, complaints: Sequence[str]) -> str:
     return "\n\n".join(_markdown_blocks(merged, complaints)) + "\n"
 
 
-def _text_blocks(merged: Merged, width: int) -> Iterator[list[Text]]:
+def _text_blocks(merged: Merged, width: int) -> Iterator[Iterable[Text]]:
     heading = paragraph(f"{wording.title(merged)} ({', '.join(wording.scope(merged))})", width, "dim")
     heading.stylize("not dim underline", 0, len(wording.title(merged)))
     yield [heading, paragraph(wording.verdict(merged), width, "bold")] + (
         [paragraph(wording.reading_note(merged), width)] if merged.causes else []
     )
-    if merged.budgets:
-        yield [*terminal.budget_lines(wording.budgets(merged), width)]
+    yield terminal.budget_lines(wording.budgets(merged), width)
     most = terminal.MAX_FINDINGS, terminal.MAX_LOW_FINDINGS
     for causes, limit in zip(wording.by_weight(merged), most, strict=True):
         yield from (_cause_lines(merged, cause, width) for cause in causes[:limit])
         if rest := causes[limit:]:
             yield [paragraph(f"And {len(rest):,} more: --json lists them all.", width, "dim")]
-    for title, items, style in (
-        (_SUSPICIONS, wording.remarks(merged, merged.suspicions), ""),
-        (f"{_LIMITS}:", wording.limits(merged), "dim"),
-    ):
-        if items:
-            yield [Text(title, style), *(paragraph(item, width, style, "- ") for item in items)]
+    yield terminal.titled_list(SUSPICIONS, wording.remarks(merged, merged.suspicions), width, "")
+    yield terminal.titled_list(f"{_LIMITS}:", wording.limits(merged), width, "dim")
 
 
 def _cause_lines(merged: Merged, cause: SharedCause, width: int) -> list[Text]:
-    label = f"{cause.rule} ({grade(cause.finding)}):"
-    heading = paragraph(f"{label} {wording.summary(merged, cause)}", width, rest="  ")
-    heading.stylize(terminal.SEVERITY_STYLES[cause.severity], 0, len(label))
+    heading = terminal.finding_heading(cause.finding, wording.summary(merged, cause), width)
     details = [paragraph(detail, width, first="  ") for detail in wording.details(merged, cause)]
     return [heading, *details, paragraph(f"[{cause.id}] {wording.evidence(cause)}", width, "dim", "  ")]
 
@@ -68,7 +60,7 @@ def _markdown_blocks(merged: Merged, complaints: Sequence[str]) -> Iterator[str]
     if low:
         yield folded(f"{counted(len(low), 'finding')} not worth fixing for speed", _cause_list(merged, low))
     if merged.suspicions:
-        yield from (_SUSPICIONS, bullets(map(prose, wording.remarks(merged, merged.suspicions))))
+        yield from (SUSPICIONS, bullets(map(prose, wording.remarks(merged, merged.suspicions))))
     if limits := wording.limits(merged):
         yield folded(_LIMITS, bullets(map(prose, limits)))
 

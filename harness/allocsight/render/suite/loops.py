@@ -1,12 +1,10 @@
 """The sections of the scenarios that time one loop in several ways."""
 
 from allocsight import units
-from allocsight.render.suite.section import Section, Table, milliseconds, ratio, spread, times, versus
+from allocsight.render.suite.section import SPREAD, Section, Table, milliseconds, ratio, spread, times, versus
 from allocsight.render.wording import UNKNOWN
 from allocsight.suite.explain import Explanation
 from allocsight.suite.results import Measurement, Outcome
-
-SPREAD = "Spread, ms"
 
 
 def mempool(outcome: Outcome, _: Explanation | None) -> Section:

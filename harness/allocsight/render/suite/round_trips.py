@@ -5,12 +5,10 @@ from collections.abc import Callable
 
 from allocsight import units
 from allocsight.render.suite import charts
-from allocsight.render.suite.section import NO_DIFFERENCE, Section, Table, ratio, spread, versus
+from allocsight.render.suite.section import NO_DIFFERENCE, SPREAD, Section, Table, ratio, spread, versus
 from allocsight.render.wording import UNKNOWN, size
 from allocsight.suite.explain import Explanation
 from allocsight.suite.results import TOTAL, Measurement, Outcome
-
-SPREAD = "Spread, ms"
 
 
 def host_memory(outcome: Outcome, _: Explanation | None) -> Section:

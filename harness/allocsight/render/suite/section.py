@@ -7,6 +7,7 @@ from markupsafe import Markup
 from allocsight.suite.results import Measurement
 
 NO_DIFFERENCE = "no clear difference"
+SPREAD = "Spread, ms"
 
 
 @dataclass(frozen=True)

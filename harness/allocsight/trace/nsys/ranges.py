@@ -9,6 +9,7 @@ from allocsight.trace.columns import Array, categories, named, positive, sort_by
 from allocsight.trace.database import Columns
 from allocsight.trace.model import RANGES, UNKNOWN, table
 from allocsight.trace.nsys.tables import NVTX, RANGE_ROW, Export, split_thread
+from allocsight.trace.soundness import MAX_SPAN_NS
 
 Domains = dict[tuple[int, int], str]
 """A domain's name, by its process and its id there."""
@@ -16,7 +17,6 @@ Domains = dict[tuple[int, int], str]
 _DOMAIN_ROW = "eventType = 75"
 _PUSHED = 59
 _SLACK_NS = 10**9
-_NEVER_CLOSED_NS = 365 * 86_400 * 10**9
 
 
 def read_domains(export: Export) -> Domains:
@@ -36,7 +36,7 @@ def read_ranges(export: Export, domains: Domains, last_cuda_event: int, origin: 
     still_open = _repair_system_clock(export, ranges, last_cuda_event, origin)
     del ranges["type"]
     start, end = ranges["start"], ranges["end"]
-    still_open |= (end == UNKNOWN) | (end < start) | (end - start > _NEVER_CLOSED_NS)
+    still_open |= (end == UNKNOWN) | (end < start) | (end - start > MAX_SPAN_NS)
     end[still_open] = max(last_cuda_event, start.max(), end.max(initial=0, where=~still_open))
     return table(RANGES, sort_by("start", ranges))
 
