@@ -1,8 +1,9 @@
-"""Skips the tests whose GPU, nsys, browser or reference traces this machine lacks."""
+"""Makes the tests alike on every machine, and skips those whose GPU, nsys, browser or traces it lacks."""
 
 import functools
 import importlib.util
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -14,6 +15,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A background job or nohup ignores these, and so would every process that a test sends them to.
+# A handler, unlike SIG_IGN, is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def has_gpu():

@@ -3,12 +3,11 @@
 import lzma
 import shutil
 import sqlite3
-import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
-from support import recorded
+from support import recorded, running
 
 
 def job(folder, *names):
@@ -29,16 +28,10 @@ def with_nccl(name, target):
         )
 
 
-@contextmanager
 def analysing(*arguments, **options):
     """The running command, which prints JSON. It leads a process group, as it would in a shell."""
-    command = [sys.executable, "-m", "allocsight", "analyze", *map(str, arguments), "--json", "-"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes | options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    command = [sys.executable, "-m", "allocsight", "analyze", *arguments, "--json", "-"]
+    return running(command, start_new_session=True, text=True, **options)
 
 
 def eventually(condition, seconds=90):

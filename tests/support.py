@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,3 +23,14 @@ def allocsight(*arguments, **options):
     """Runs the real command in a process of its own."""
     command = [sys.executable, "-m", "allocsight", *map(str, arguments)]
     return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 300, **options})
+
+
+@contextmanager
+def running(command, **options):
+    """A process with piped output that is killed on the way out, where `Popen` would wait for it."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(list(map(str, command)), **pipes | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

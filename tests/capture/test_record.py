@@ -19,6 +19,7 @@ from allocsight.capture.record import record
 from allocsight.capture.settings import Settings
 from allocsight.errors import CaptureError, InputError, UsageError
 from allocsight.trace import read
+from support import running
 
 pytestmark = pytest.mark.nsys
 TICKER = [sys.executable, Path(__file__).with_name("ticker.py")]
@@ -64,9 +65,10 @@ def test_an_interrupt_leaves_no_process_and_the_last_report(jobs, tmp_path):
     (tmp_path / "a.nsys-rep").write_text("earlier")
     script = "import sys, allocsight.capture.record as r; r.record(sys.argv[1:], r.Path('a.nsys-rep'))"
     command = [sys.executable, "-c", script, *TICKER, "300"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
+    with running(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as caller:
         caller.stdout.readline()
         caller.send_signal(signal.SIGINT)
+        assert caller.wait(timeout=60) == -signal.SIGINT
     assert jobs.survivors() == []
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 

@@ -1,7 +1,6 @@
 import os
 import runpy
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -9,14 +8,13 @@ import typer.main
 
 from allocsight import __version__
 from allocsight.cli import app
-from support import ROOT, allocsight, recorded
+from support import ROOT, allocsight, recorded, running
 
 COMMANDS = typer.main.get_command(app).commands
 
 
 def started(*arguments):
-    command = [sys.executable, "-m", "allocsight", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    return running([sys.executable, "-m", "allocsight", *arguments])
 
 
 def test_version():
@@ -51,9 +49,11 @@ def test_a_closed_pipe_is_quiet_and_not_a_tripped_gate(arguments):
 
 def test_ctrl_c_is_quiet_and_writes_nothing(tmp_path):
     os.mkfifo(pipe := tmp_path / "trace")
-    # Opening the pipe returns once the command is reading it.
-    with started("analyze", pipe, "--json", tmp_path / "out.json") as process, pipe.open("wb"):
-        process.send_signal(signal.SIGINT)
+    with started("analyze", pipe, "--json", tmp_path / "out.json") as process:
+        # Opening returns once the command has opened the pipe too. Ctrl-C ends a pipe's writer as well, and
+        # must here: Python acts on a signal that comes just before a read only when the read returns.
+        with pipe.open("wb"):
+            process.send_signal(signal.SIGINT)
         assert (process.stderr.read().strip(), process.wait()) == (b"", 130)
     assert list(tmp_path.iterdir()) == [pipe]
 
