@@ -17,7 +17,7 @@ CONVENTIONS = """\
 |--:|---|
 | 0 | Done |
 | 1 | `--fail-on` tripped, or a [budget](gate.md) is exceeded |
-| 2 | Wrong usage, an input that cannot be read, or a gate that could not check what it was asked to |
+| 2 | Wrong usage, unreadable input, a full disk, a gate that could not check, or a fault in allocsight |
 | 3 | The capture or a scenario failed, or the trace holds no launch, copy or allocation |
 | 130, 141 | Ctrl-C, or the reader of a pipe closed it |
 

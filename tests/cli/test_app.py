@@ -2,6 +2,7 @@ import os
 import runpy
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -45,6 +46,23 @@ def test_a_closed_pipe_is_quiet_and_not_a_tripped_gate(arguments):
     with started(*arguments) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("output", [(), ("--json", "-"), ("--html", "-"), ("--markdown", "-")])
+def test_a_full_disk_is_one_message_and_not_a_tripped_gate(output):
+    command = [sys.executable, "-m", "allocsight", "analyze", recorded("descriptors.fixed"), *output]
+    with Path("/dev/full").open("w") as full, running(command, stdout=full, text=True) as process:
+        [message] = process.stderr.readlines()
+        assert process.wait() == 2
+    assert "No space left on device" in message
+
+
+def test_a_crash_keeps_its_traceback_and_is_not_a_tripped_gate(tmp_path):
+    (tmp_path / "pandas.py").write_text("raise RuntimeError('a broken install')")
+    done = allocsight("analyze", recorded("descriptors.fixed"), cwd=tmp_path)
+    assert done.returncode == 2
+    assert "RuntimeError: a broken install\nallocsight: This error was not foreseen." in done.stderr
 
 
 def test_ctrl_c_is_quiet_and_writes_nothing(tmp_path):

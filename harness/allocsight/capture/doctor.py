@@ -79,8 +79,7 @@ def _cupy(gpus: Gpus) -> Check:
         if done.returncode == 0:
             return Check("CuPy", "ok", done.stdout.strip())
         problem = _last_line(done.stderr)
-    series = "13" if gpus.cuda and float(gpus.cuda) >= 13 else "12"
-    remedy = f"Only a live `allocsight profile` needs it: pip install 'cupy-cuda{series}x[ctk]' nvtx"
+    remedy = f"Only a live `allocsight profile` needs it: {gpus.how_to_get_cupy()}."
     return Check("CuPy", "limited", problem, remedy)
 
 

@@ -18,6 +18,11 @@ class Gpus:
     """The newest CUDA that the driver supports: `13.0`. None where there is no driver."""
     problem: str | None = None
 
+    def how_to_get_cupy(self) -> str:
+        supported = float(self.cuda or 12)
+        install = f"run `pip install 'cupy-cuda{13 if supported >= 13 else 12}x[ctk]' nvtx`"
+        return install if supported >= 12 else f"update the driver to one for CUDA 12 or later, and {install}"
+
 
 def probe() -> Gpus:
     """Runs in a process of its own, so that a broken driver cannot hang or crash the caller."""

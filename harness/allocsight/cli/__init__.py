@@ -1,8 +1,10 @@
 """The command line. Commands parse, call the library and print; they import it only when they run."""
 
+import errno
 import io
 import os
 import sys
+import traceback
 from typing import Annotated, Any
 
 import typer
@@ -29,9 +31,13 @@ class Commands(TyperGroup):
             complain(str(error))
             raise typer.Exit(error.exit_status) from None
         except BrokenPipeError:
-            # Python flushes once more at exit, and would report the same error.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_unwritten_output()
             raise typer.Exit(CLOSED_PIPE) from None
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes once more at exit, and would report the same error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 app = typer.Typer(
@@ -73,4 +79,19 @@ def allocsight(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not crash on "µs"
-    app(prog_name="allocsight")
+    try:
+        app(prog_name="allocsight")
+    except Exception as error:
+        try:
+            _explain(error)
+        finally:
+            sys.exit(AllocsightError.exit_status)  # Python's own 1 would read as a tripped --fail-on
+
+
+def _explain(error: Exception) -> None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        _drop_unwritten_output()
+        complain(f"Cannot write: {error.strerror}. Make room, or send the output elsewhere.")
+    else:
+        traceback.print_exception(error)
+        complain("This error was not foreseen. Please report it, with the lines above.")

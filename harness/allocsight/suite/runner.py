@@ -57,11 +57,9 @@ def run_live(
 
 def _require_packages(gpus: Gpus) -> None:
     if missing := [name for name in ("cupy", "nvtx") if not importlib.util.find_spec(name)]:
-        major = 12 if (gpus.cuda or "").startswith("12.") else 13
         raise CaptureError(
             f"There is a GPU, but {sys.executable} lacks {' and '.join(missing)}, which the scenarios need.",
-            f"Run `pip install 'cupy-cuda{major}x[ctk]' nvtx` (allocsight's extra cuda{major}), "
-            "or see the shipped recordings with --recorded.",
+            f"See the shipped recordings with --recorded, or {gpus.how_to_get_cupy()}.",
         )
 
 
