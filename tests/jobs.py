@@ -3,11 +3,10 @@
 import lzma
 import shutil
 import sqlite3
-import sys
 import time
 from contextlib import closing
 
-from support import recorded, running
+from support import recorded, started
 
 
 def job(folder, *names):
@@ -30,8 +29,7 @@ def with_nccl(name, target):
 
 def analysing(*arguments, **options):
     """The running command, which prints JSON. It leads a process group, as it would in a shell."""
-    command = [sys.executable, "-m", "allocsight", "analyze", *arguments, "--json", "-"]
-    return running(command, start_new_session=True, text=True, **options)
+    return started("analyze", *arguments, "--json", "-", start_new_session=True, text=True, **options)
 
 
 def eventually(condition, seconds=90):

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests/data"
 SHARED = ROOT.parent / "shared"
+ALLOCSIGHT = (sys.executable, "-m", "allocsight")
 
 
 def recorded(name):
@@ -21,7 +22,7 @@ def chromium():
 
 def allocsight(*arguments, **options):
     """Runs the real command in a process of its own."""
-    command = [sys.executable, "-m", "allocsight", *map(str, arguments)]
+    command = [*ALLOCSIGHT, *map(str, arguments)]
     return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 300, **options})
 
 
@@ -34,3 +35,8 @@ def running(command, **options):
             yield process
         finally:
             process.kill()
+
+
+def started(*arguments, **options):
+    """The real command, still running."""
+    return running([*ALLOCSIGHT, *arguments], **options)

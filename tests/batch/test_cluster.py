@@ -15,7 +15,7 @@ from allocsight.batch import errands
 from allocsight.batch.cluster import cluster_at
 from allocsight.diagnose import Options
 from jobs import analysing, eventually, job
-from support import ROOT, allocsight
+from support import ROOT, allocsight, running
 
 distributed = pytest.importorskip("distributed")
 
@@ -47,11 +47,9 @@ class Dask:
 
     def _start(self, *arguments, cwd=None, packages=None):
         env = os.environ | {"TMPDIR": str(self.folder)} | ({"PYTHONPATH": str(packages)} if packages else {})
-        command = [sys.executable, "-m", "dask", *map(str, arguments), *ON_LOOPBACK]
-        process = subprocess.Popen(command, cwd=cwd or self.folder, env=env, stderr=subprocess.DEVNULL)
-        self.stack.enter_context(process)
-        self.stack.callback(process.kill)
-        return process
+        command = [sys.executable, "-m", "dask", *arguments, *ON_LOOPBACK]
+        process = running(command, cwd=cwd or self.folder, env=env, stdout=None, stderr=subprocess.DEVNULL)
+        return self.stack.enter_context(process)
 
     def is_analysing(self):
         """Once the listing is over, every thread has a task."""

@@ -9,13 +9,9 @@ import typer.main
 
 from allocsight import __version__
 from allocsight.cli import app
-from support import ROOT, allocsight, recorded, running
+from support import ROOT, allocsight, recorded, started
 
 COMMANDS = typer.main.get_command(app).commands
-
-
-def started(*arguments):
-    return running([sys.executable, "-m", "allocsight", *arguments])
 
 
 def test_version():
@@ -51,8 +47,8 @@ def test_a_closed_pipe_is_quiet_and_not_a_tripped_gate(arguments):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("output", [(), ("--json", "-"), ("--html", "-"), ("--markdown", "-")])
 def test_a_full_disk_is_one_message_and_not_a_tripped_gate(output):
-    command = [sys.executable, "-m", "allocsight", "analyze", recorded("descriptors.fixed"), *output]
-    with Path("/dev/full").open("w") as full, running(command, stdout=full, text=True) as process:
+    arguments = ("analyze", recorded("descriptors.fixed"), *output)
+    with Path("/dev/full").open("w") as full, started(*arguments, stdout=full, text=True) as process:
         [message] = process.stderr.readlines()
         assert process.wait() == 2
     assert "No space left on device" in message

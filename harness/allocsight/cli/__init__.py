@@ -84,7 +84,7 @@ def main() -> None:
     except Exception as error:
         try:
             _explain(error)
-        finally:
+        finally:  # standard error may be on the full disk too
             sys.exit(AllocsightError.exit_status)  # Python's own 1 would read as a tripped --fail-on
 
 
