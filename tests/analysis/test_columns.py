@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allocsight.analysis.arrays import GroupedRunningMax, GroupedSearch
+from allocsight.analysis.arrays import GroupedRunningMax, GroupedSearch, distinct, without
 from allocsight.analysis.calls import short_name
 from allocsight.analysis.intervals import Intervals
 from allocsight.analysis.repeats import fold_repeats
@@ -16,6 +16,13 @@ points = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 40)), unique=True,
 
 def columns(pairs):
     return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+@given(points)
+def test_distinct_values_are_those_of_a_set(pairs):
+    first, second = columns(pairs)
+    assert distinct(first, second).tolist() == sorted({*first, *second})
+    assert without(second, first).tolist() == sorted({*second} - {*first})
 
 
 @given(points, points)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from pandas.api.extensions import ExtensionArray
 
-from allocsight.analysis.arrays import NONE, Ints, Mask
+from allocsight.analysis.arrays import NONE, Ints, Mask, without
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.capabilities import Capabilities
 from allocsight.analysis.clocks import align_clocks
@@ -68,7 +68,7 @@ class AnalyzedTrace:
         setup = self.lifetimes_of(Resource.MODULE, Resource.CONTEXT)
         once = setup.opened
         for loop, _ in self.loops.of_lifetimes(setup):
-            once = np.setdiff1d(once, self.loops.with_last_made(loop, setup).opened)
+            once = without(once, self.loops.with_last_made(loop, setup).opened)
         return split_calls(self.calls, self.gpu_work, self.waits, once)
 
     @cached_property

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import NONE, Ints, column
+from allocsight.analysis.arrays import NONE, Ints, column, distinct
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.cuda_api import FAULTS, LAUNCH_QUEUE, Resource, Role
 from allocsight.analysis.gpu_work import GpuWork
@@ -94,7 +94,7 @@ class Capabilities:
         calls, ops = self._calls, self._trace.ops
         migrating = np.isin(calls.pid, ops["pid"][ops["kind"] == "migration"].unique())
         managing = calls.by_name(lambda name: "Managed" in name or "Prefetch" in name)
-        return np.unique(calls.process[migrating | managing])
+        return distinct(calls.process[migrating | managing])
 
     @cached_property
     def nccl(self) -> bool:

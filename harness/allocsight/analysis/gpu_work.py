@@ -46,7 +46,7 @@ class GpuWork:
         self.end: Ints = np.maximum.reduceat(column(trace.ops, "end")[linked], first)
         self.of_call: Ints = np.full(len(calls), NONE, np.int32)
         self.of_call[self.call] = np.arange(len(self))
-        self.device: Ints = group_ids(calls.process[self.call], self.of_op("device")).astype(np.int32)
+        self.device: Ints = group_ids(calls.process[self.call], self.of_op("device"))
         self._issued = CallSubset(calls, self.call)
         self._number_streams()
 
@@ -66,7 +66,7 @@ class GpuWork:
         rows = np.concatenate([self.call, naming])
         ids = np.concatenate([self.of_op("stream"), named[naming]])
         devices = np.concatenate([self.device, self.device_of(naming)])
-        streams = group_ids(calls.process[rows], ids).astype(np.int32)
+        streams = group_ids(calls.process[rows], ids)
         first = np.flatnonzero(run_starts(np.maximum.accumulate(streams)))
         self.stream: Ints = streams[: len(self)]
         self._named_stream: Ints = np.full(len(calls), NONE, np.int32)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import NONE, Ints, Mask, column, group_ids, run_starts
+from allocsight.analysis.arrays import NONE, Ints, Mask, column, distinct, group_ids, run_starts, without
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.cuda_api import Resource, Role, is_reset
 from allocsight.analysis.timings import EMPTY_CALL_NS, NULL_FREE_NS
@@ -30,7 +30,7 @@ class Lifetimes:
 
     @cached_property
     def calls(self) -> Ints:
-        return np.union1d(self.opened, self.closed[self.closed != NONE])
+        return distinct(self.opened, self.closed[self.closed != NONE])
 
     def held_over_time(self) -> tuple[Ints, Ints]:
         """The calls in order, and what is held after each: bytes or, without sizes, allocations."""
@@ -92,14 +92,14 @@ def find_null_frees(trace: Trace, calls: Calls) -> Mask:
     recorded = calls.caller[recorded[recorded != NONE]]
     null = np.zeros(len(calls), bool)
     if device[recorded].any():
-        null[np.setdiff1d(quick, recorded)] = True
+        null[without(quick, recorded)] = True
         return null
     # This trace has no pointers, but as many frees as had nothing to free were null: the quickest.
     allocating = (device | (calls.resource == Resource.POOL_MEMORY)) & (calls.role == Role.ALLOCATE)
-    for process in np.unique(calls.process[quick]):
+    for process in distinct(calls.process[quick]):
         allocations = np.flatnonzero(allocating & (calls.process == process))
         later = frees[(calls.process[frees] == process) & (frees > allocations.min(initial=len(calls)))]
-        surplus, own = max(len(later) - len(allocations), 0), np.intersect1d(quick, later)
+        surplus, own = max(len(later) - len(allocations), 0), quick[np.isin(quick, later)]
         null[own[np.argsort(calls.duration[own], kind="stable")[:surplus]]] = True
     return null
 

@@ -16,9 +16,11 @@ from allocsight.analysis.arrays import (
     among,
     commonest,
     count_between,
+    distinct,
     group_ids,
     groups,
     run_starts,
+    without,
 )
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.cuda_api import Role
@@ -118,13 +120,13 @@ class _Search:
     def _loops_of_one_depth(self, pairs: Ints) -> Iterator[Loop]:
         by_kernel = (pairs[places] for places in groups(self.kernel[pairs]))
         causes = self._merge_interleaved([same for same in by_kernel if self._repeats(same)])
-        unassigned = np.setdiff1d(pairs, np.concatenate([pairs[:0], *causes]))
+        unassigned = without(pairs, np.concatenate([pairs[:0], *causes]))
         for index, cause in enumerate(causes):
             while len(unassigned) and (belongs := self._inside_loop(cause, unassigned)).any():
-                cause, unassigned = np.union1d(cause, unassigned[belongs]), unassigned[~belongs]
+                cause, unassigned = distinct(cause, unassigned[belongs]), unassigned[~belongs]
             causes[index] = cause
         count = len(self.iterations(unassigned))
-        recurring = count - len(np.unique(self.kernel[unassigned])) >= MIN_REPEATS
+        recurring = count - len(distinct(self.kernel[unassigned])) >= MIN_REPEATS
         if count >= self.min_iterations and (recurring or count >= MIN_IRREGULAR):
             causes.append(unassigned)
         return (Loop(cause, self.iterations(cause)) for cause in causes)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NEVER, NONE, Ints, Mask, column, take
+from allocsight.analysis.arrays import NEVER, NONE, Ints, Mask, column, distinct, take
 from allocsight.analysis.intervals import Intervals
 from allocsight.errors import UsageError
 
@@ -72,6 +72,6 @@ def _time_in(ranges: pd.DataFrame) -> Intervals:
 
 def _check_known(noun: str, option: str, wanted: int | None, present: Ints) -> None:
     if wanted is not None and wanted not in present:
-        known = ", ".join(str(value) for value in np.unique(present) if value != NONE)
+        known = ", ".join(str(value) for value in distinct(present) if value != NONE)
         remedy = f"Give {option} one of {known}." if known else f"It names none, so leave out {option}."
         raise UsageError(f"The trace has no {noun} {wanted}.", remedy)

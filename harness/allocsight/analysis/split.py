@@ -11,6 +11,7 @@ from allocsight.analysis.arrays import (
     GroupedSearch,
     Ints,
     among,
+    distinct,
     groups,
     is_first,
     sample,
@@ -43,7 +44,7 @@ class Split:
 
 def split_calls(calls: Calls, gpu_work: GpuWork, waits: Waits, loaded_once: Ints) -> Split:
     """`loaded_once` are the module loads that no loop repeats."""
-    wait, transfer = np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64)
+    startup, wait, transfer = (np.zeros(len(calls), calls.duration.dtype) for _ in range(3))
     rows = waits.call
     wait[rows] = np.clip(gpu_work.end_of(waits.awaited) - calls.start[rows], 0, calls.duration[rows])
 
@@ -58,7 +59,6 @@ def split_calls(calls: Calls, gpu_work: GpuWork, waits: Waits, loaded_once: Ints
     own[rows] = LAUNCH_NS
     quick, usual = _costs_by_name(calls, own)
 
-    startup = np.zeros(len(calls), np.int64)
     rows = _first_uses(calls, own, usual)
     startup[rows] = own[rows] - usual[calls.name[rows]]
     for rows in (_context_makers(calls, gpu_work, own, usual), loaded_once):
@@ -111,4 +111,4 @@ def _context_makers(calls: Calls, gpu_work: GpuWork, own: Ints, usual: Ints) -> 
     stands_out = (cost > FIRST_USE_FACTOR * usual_cost) | (calls.role[long] == Role.OTHER)
     stands_out &= calls.resource[long] != Resource.PINNED_MEMORY  # pinning is slow for its size
     paying = (early & (first_action | stands_out)) | (restarts & (stands_out | (cost == usual_cost)))
-    return np.union1d(long[paying], inits.rows[~calls.nested[inits.rows]])
+    return distinct(long[paying], inits.rows[~calls.nested[inits.rows]])

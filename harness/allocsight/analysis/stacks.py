@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allocsight.analysis.arrays import NONE, Ints, Mask, column, group_ids, take
+from allocsight.analysis.arrays import NONE, Ints, Mask, column, distinct, group_ids, take
 from allocsight.analysis.calls import Calls, short_name
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.libraries import LIBRARIES, Clue, recognise
@@ -130,7 +130,7 @@ class Stacks:
     @cached_property
     def _root(self) -> str:
         """The folder that the user's files share. It can name the user, and differs between machines."""
-        sites = self._frames.iloc[np.unique(self._site[self._site != NONE])]
+        sites = self._frames.iloc[distinct(self._site[self._site != NONE])]
         files = sites["file"][sites["line"] != NONE].unique().tolist()
         files = [file for file in map(str, files) if _ABSOLUTE.match(file) and not is_installed(file)]
         folders = zip(*(re.findall(r"[^/\\]*[/\\]", file) for file in files), strict=False)

@@ -71,7 +71,7 @@ def by_range(analyzed: AnalyzedTrace, scope: Scope, most: int) -> list[tuple[str
     """For the ranges that hold the most time: the name, each occurrence's length, and calls by name."""
     ranges = analyzed.ranges
     name, start, end, pid = ranges.family.codes, ranges.start, ranges.end, ranges.pid
-    inside = (name != NONE) & np.isin(pid, np.unique(analyzed.calls.pid[scope.calls]))
+    inside = (name != NONE) & np.isin(pid, pd.unique(analyzed.calls.pid[scope.calls]))
     if scope.time is not None:
         inside &= scope.time.overlap(start, end) == end - start
     time = np.bincount(name[inside], (end - start)[inside] + 1)

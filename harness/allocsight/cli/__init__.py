@@ -1,6 +1,8 @@
 """The command line. Commands parse, call the library and print; they import it only when they run."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -98,6 +100,9 @@ def _open_closed_streams() -> None:
 
 
 def main() -> None:
+    # Looking for cycles among pandas's objects, as it loads and at exit, is a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _open_closed_streams()
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

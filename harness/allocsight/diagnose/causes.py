@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask, run_starts
+from allocsight.analysis.arrays import NONE, Ints, Mask, distinct, run_starts
 from allocsight.analysis.attribution import Attribution, attribute
 from allocsight.analysis.edits import combine
 from allocsight.analysis.scope import Scope
@@ -87,7 +87,7 @@ def _aliases(analyzed: AnalyzedTrace, cause: Cause) -> list[str]:
     """An id in someone's settings may come from a run with fewer stacks, or name another of its lines."""
     who, stacks = cause.attribution, analyzed.stacks
     places, site = [], stacks.site[cause.match.calls]
-    for frame in map(stacks.frame, np.unique(site[site != NONE])):
+    for frame in map(stacks.frame, distinct(site[site != NONE])):
         places += [place_of(frame, None, None), place_of(frame._replace(file=None), None, None)]
     if (site != NONE).any():
         library = who.library_by_kernels
@@ -103,8 +103,8 @@ def _merge(one: Cause, other: Cause) -> Cause:
     edits = [match.edits for match in (first, second) if match.edits is not None]
     match = replace(
         first,
-        calls=np.union1d(first.calls, second.calls),
-        iterations=np.union1d(first.iterations, second.iterations),
+        calls=distinct(first.calls, second.calls),
+        iterations=distinct(first.iterations, second.iterations),
         edits=combine(*edits) if edits else None,
         condition=first.condition or second.condition,
         held_bytes=max(first.held_bytes or 0, second.held_bytes or 0) or None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, column
+from allocsight.analysis.arrays import NONE, column, distinct
 from allocsight.analysis.capabilities import Evidence
 from allocsight.analysis.cuda_api import DEVICE_MEMORY, OUT_OF_MEMORY, Role
 from allocsight.analysis.libraries import LIBRARIES
@@ -152,5 +152,5 @@ def _about_stacks(trace: Trace) -> Iterator[Limit]:
 
 
 def _has_framework_cache(analyzed: AnalyzedTrace) -> bool:
-    ranks = np.unique(analyzed.stacks.library(analyzed.lifetimes_of(*DEVICE_MEMORY).opened))
+    ranks = distinct(analyzed.stacks.library(analyzed.lifetimes_of(*DEVICE_MEMORY).opened))
     return any(LIBRARIES[rank].framework for rank in ranks if rank != NONE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from allocsight import progress
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import Mask
+from allocsight.analysis.arrays import Mask, distinct
 from allocsight.analysis.cuda_api import Role, behaviour
 from allocsight.analysis.steps import Steps
 from allocsight.analysis.totals import Totals
@@ -118,5 +118,5 @@ def _findings(scoped: ScopedAnalysis, in_steps: Mask) -> Iterator[Finding]:
 def _typical_step(scoped: ScopedAnalysis, steps: Steps) -> Excerpt:
     rows = scoped.analyzed.launches[steps.process].actions
     first = np.searchsorted(scoped.analyzed.calls.start[rows], steps.start[steps.steady])
-    first_calls = np.unique(rows[np.minimum(first, len(rows) - 1)])
+    first_calls = distinct(rows[np.minimum(first, len(rows) - 1)])
     return iteration_excerpt(scoped.formatter, first_calls, np.flatnonzero(scoped.formatter.cause >= 0))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask
+from allocsight.analysis.arrays import NONE, Ints, Mask, distinct
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.edits import removed_calls
 from allocsight.analysis.loops import typical_iteration
@@ -83,7 +83,7 @@ def _recorded(analyzed: AnalyzedTrace, rows: Ints, flagged: Mask, start: int, en
     of_same_process = np.isin(calls.process[gpu_work.call], calls.process[rows])
     running = of_same_process & (gpu_work.end > start) & (gpu_work.start < end)
     enqueued = gpu_work.of_call[rows]
-    work = np.union1d(np.flatnonzero(running)[:MOST_CALLS_DRAWN], enqueued[enqueued != NONE])
+    work = distinct(np.flatnonzero(running)[:MOST_CALLS_DRAWN], enqueued[enqueued != NONE])
     yield from _work_bars(analyzed, work, gpu_work.start[work], gpu_work.end[work])
 
 
@@ -91,7 +91,7 @@ def _predicted(analyzed: AnalyzedTrace, rows: Ints, outcome: ReplayResult) -> tu
     """The same calls and their work, after the fix."""
     # Groups of threads that never wait for each other drift apart in a replay: each starts where it did.
     teams = outcome.teams(analyzed.calls.thread[rows])
-    bars = [bar for team in np.unique(teams) for bar in _replayed(analyzed, rows[teams == team], outcome)]
+    bars = [bar for team in distinct(teams) for bar in _replayed(analyzed, rows[teams == team], outcome)]
     return _arranged(bars, int(analyzed.calls.start[rows[0]]), max((bar.end_ns for bar in bars), default=0))
 
 

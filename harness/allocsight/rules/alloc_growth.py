@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NEVER, NONE, Ints, Mask, is_first, run_starts, take
+from allocsight.analysis.arrays import NEVER, NONE, Ints, Mask, distinct, is_first, run_starts, take, without
 from allocsight.analysis.cuda_api import MEMORY, Resource, Role
 from allocsight.analysis.edits import edit
 from allocsight.analysis.lifetimes import Lifetimes
@@ -45,14 +45,14 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
 
 def _match(analyzed: AnalyzedTrace, mapping: Ints, grown: Lifetimes, iterations: Ints) -> Match:
     calls = analyzed.calls
-    rows = np.union1d(grown.opened, in_same_launch_interval(analyzed, mapping, grown.opened))
+    rows = distinct(grown.opened, in_same_launch_interval(analyzed, mapping, grown.opened))
     edits = edit(rows[rows >= iterations[1]], removed=True)
     condition = None if grown.sized else _CONDITION
     match = Match(rows, iterations, edits, condition=condition, risk=_risk(analyzed, grown))
     # Where most iterations create a stream, a pool for each stream never gets reused.
     streams = analyzed.lifetimes_of(Resource.STREAM).opened
     streams = streams[(calls.process[streams] == calls.process[iterations[0]]) & (streams < iterations[-1])]
-    on_new_streams = 2 * len(np.unique(np.searchsorted(iterations, streams))) > len(iterations)
+    on_new_streams = 2 * len(distinct(np.searchsorted(iterations, streams))) > len(iterations)
     return replace(match, variant="new-streams", triggers=streams) if on_new_streams else match
 
 
@@ -66,10 +66,10 @@ def _in_steps(launches: Launches, steps: Steps | None, kept: Lifetimes, due: int
     step = steps.holding(times)
     settled = steps.steady & (steps.start <= launches.calls.start[launches.rows[due - 1]])
     ordinal = take(np.cumsum(settled), step)
-    growing = np.unique(ordinal[take(settled, step, False)])
+    growing = distinct(ordinal[take(settled, step, False)])
     if kept.sized and len(growing) and 2 * len(growing) <= np.ptp(growing):
         # A cache grows now and then, when a larger batch asks for a size that it has not seen.
-        growing = np.setdiff1d(growing, ordinal[is_first(kept.bytes)][1:])
+        growing = without(growing, ordinal[is_first(kept.bytes)][1:])
     if not _is_even(growing, int(settled.sum())):
         return None
     alike = (times >= steps.start[0]) & np.isin(kept.bytes, kept.bytes[step != NONE])
@@ -84,7 +84,7 @@ def _elsewhere(launches: Launches, steps: Steps | None, kept: Lifetimes, due: in
         parts = [kept[times >= steps.end[-1]], kept[between]]
     for part in parts:
         places = launches.position(part.opened)
-        if _is_even(np.unique(places[places < due]), due - 1) and not launches.is_setup(part.opened):
+        if _is_even(distinct(places[places < due]), due - 1) and not launches.is_setup(part.opened):
             return part, part.opened[run_starts(places)]
     return None
 

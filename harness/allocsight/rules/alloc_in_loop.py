@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import Ints, Mask, among, take
+from allocsight.analysis.arrays import Ints, Mask, among, distinct, take
 from allocsight.analysis.cuda_api import OUT_OF_MEMORY, Resource, Role
 from allocsight.analysis.edits import edit
 from allocsight.analysis.lifetimes import Lifetimes
@@ -29,8 +29,8 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
     failures = np.flatnonzero(calls.result == OUT_OF_MEMORY)
     objects = np.flatnonzero(calls.role == Role.CREATE)
     for loop, iterations in analyzed.loops.of_lifetimes(memory):
-        rows = np.union1d(loop.calls, in_same_launch_interval(analyzed, mapping, loop.calls))
-        rows = np.union1d(rows, _waits_for_freeing(analyzed, syncs, loop, iterations))
+        rows = distinct(loop.calls, in_same_launch_interval(analyzed, mapping, loop.calls))
+        rows = distinct(rows, _waits_for_freeing(analyzed, syncs, loop, iterations))
         variant = _variant(analyzed, loop, iterations, failures, objects)
         # A stream-ordered pool, which the rule's own fix offers, holds only plain device memory.
         fix = "" if main_name(analyzed, loop.opened) in ("cudaMalloc", "cuMemAlloc") else _REUSE
@@ -59,7 +59,7 @@ def _variant(
     analyzed: AnalyzedTrace, loop: Lifetimes, iterations: Ints, failures: Ints, objects: Ints
 ) -> str:
     def launch_intervals(rows: Ints) -> int:
-        return len(np.unique(analyzed.calls.launches.index_in_thread(rows))) if len(rows) else 0
+        return len(distinct(analyzed.calls.launches.index_in_thread(rows))) if len(rows) else 0
 
     def in_most_iterations(candidates: Ints, rows: Ints) -> bool:
         return launch_intervals(in_same_launch_interval(analyzed, candidates, rows)) >= len(iterations) / 2

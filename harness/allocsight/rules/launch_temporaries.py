@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask, column, take
+from allocsight.analysis.arrays import NONE, Ints, Mask, column, distinct, take, without
 from allocsight.analysis.cuda_api import INLINE_COPY_BYTES, Resource, Role
 from allocsight.analysis.edits import edit
 from allocsight.analysis.lifetimes import Lifetimes
@@ -35,13 +35,13 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
         return
     upload = _upload_into(analyzed, memory, _small_uploads(analyzed, unflagged))
     # Where a launch also has buffers of another use, all of them are one ordinary loop of allocations.
-    others = np.setdiff1d(for_one_launch.opened, memory.opened[upload != NONE])
+    others = without(for_one_launch.opened, memory.opened[upload != NONE])
     alone = (upload != NONE) & ~np.isin(interval(memory.opened), interval(others))
     memory, upload = memory[alone], upload[alone]
     for loop in analyzed.loops.of_pairs(memory.opened, memory.closed):
         uploads = upload[loop.pairs]
-        rows = np.union1d(uploads, waits_after(analyzed, unflagged, uploads))
-        rows = np.union1d(rows, memory[loop.pairs].calls)
+        rows = distinct(uploads, waits_after(analyzed, unflagged, uploads))
+        rows = distinct(rows, memory[loop.pairs].calls)
         yield Match(rows, loop.iterations, edit(rows, removed=True))
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask, column, take
+from allocsight.analysis.arrays import NONE, Ints, Mask, column, distinct, take, without
 from allocsight.analysis.calls import CallSubset
 from allocsight.analysis.cuda_api import Resource, Role
 from allocsight.analysis.edits import edit
@@ -25,7 +25,7 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
     trim = CallSubset(calls, trims[unflagged[trims]]).after_in_process(regrowths)
     regrowths, trim = regrowths[trim != NONE], trim[trim != NONE]
     for loop in analyzed.loops.of_pairs(regrowths, trim):
-        rows = np.union1d(regrowths[loop.pairs], trim[loop.pairs])
+        rows = distinct(regrowths[loop.pairs], trim[loop.pairs])
         reserved = column(pools, "reserved")[np.isin(column(pools, "call"), rows)]
         held = int(reserved.max()) if by_size else None
         # A trim at the end of each of a few phases is what the default threshold is for.
@@ -40,13 +40,13 @@ def _by_pool_size(analyzed: AnalyzedTrace, pooled: Mask) -> tuple[Ints, Ints]:
     change = pools.groupby(["pid", "pool"])["reserved"].diff().fillna(pools["reserved"]).to_numpy()
     rows = analyzed.calls.caller[column(pools, "call")]
     grew = (change > 0) & pooled[rows] & (analyzed.calls.role[rows] == Role.ALLOCATE)
-    return np.unique(rows[grew]), np.unique(rows[(change < 0) & column(pools, "trim")])
+    return distinct(rows[grew]), distinct(rows[(change < 0) & column(pools, "trim")])
 
 
 def _by_cost(analyzed: AnalyzedTrace, pooled: Mask) -> tuple[Ints, Ints]:
     calls, slow = analyzed.calls, analyzed.split.own > REMAPPING_NS
     allocating, frees = pooled & (calls.role == Role.ALLOCATE), pooled & (calls.role == Role.FREE)
-    trims = np.setdiff1d(calls.subset(calls.role == Role.SYNC).after(np.flatnonzero(frees)), NONE)
+    trims = without(calls.subset(calls.role == Role.SYNC).after(np.flatnonzero(frees)), NONE)
     # Either call can be slow by chance, or for its cold caches. After a real trim both are, as a rule.
     both_slow = np.count_nonzero(slow[trims] & take(slow, calls.subset(allocating).after(trims), False))
     if 2 * both_slow <= len(trims) and both_slow < MIN_IRREGULAR:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, GroupedSearch, Ints, Mask, count_between
+from allocsight.analysis.arrays import NONE, GroupedSearch, Ints, Mask, count_between, distinct
 from allocsight.analysis.calls import CallSubset
 from allocsight.analysis.capabilities import Evidence
 from allocsight.analysis.copies import Copies
@@ -27,8 +27,8 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
         ups, downs = up[loop.pairs], down[loop.pairs]
         if _overlapped(analyzed, downs, loop.iterations):
             continue
-        rows = np.union1d(ups.call, downs.call)
-        rows = np.union1d(rows, waits_after(analyzed, unflagged, rows))
+        rows = distinct(ups.call, downs.call)
+        rows = distinct(rows, waits_after(analyzed, unflagged, rows))
         # The data still has to go up once and come down once.
         first_launch = analyzed.calls.launches.after(rows[:1])
         last_launch = analyzed.calls.launches.before(rows[-1:])

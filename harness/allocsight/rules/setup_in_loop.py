@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask
+from allocsight.analysis.arrays import NONE, Ints, Mask, distinct
 from allocsight.analysis.cuda_api import MEMORY, Resource, Role
 from allocsight.analysis.edits import edit
 from allocsight.rules.base import NOTICEABLE, Match, Rule
@@ -19,7 +19,7 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
         loop = analyzed.loops.with_last_made(loop, every)
         made = loop.opened
         companions = np.append(in_same_launch_interval(analyzed, null_frees, made), _captures(analyzed, made))
-        rows = np.union1d(loop.calls, companions[unflagged[companions]])
+        rows = distinct(loop.calls, companions[unflagged[companions]])
         edits = edit(rows, removed=True, host_time_before_ns=_time_within(analyzed, rows))
         yield Match(rows, iterations, edits)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import Mask, group_ids
+from allocsight.analysis.arrays import Mask, distinct, group_ids, without
 from allocsight.analysis.capabilities import Evidence
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.edits import combine, edit
@@ -31,12 +31,12 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
     for loop in analyzed.loops.of_pairs(bunches["first"].to_numpy(), bunches["last"].to_numpy()):
         looping = bunches.iloc[loop.pairs]
         rows, kept = copies.call[np.isin(bunch, looping.index)], looping["last"].to_numpy()
-        spared = np.setdiff1d(rows, kept)
+        spared = without(rows, kept)
         waits = waits_after(analyzed, unflagged, spared)
         work = analyzed.gpu_work.of_call[kept]
         longer = analyzed.gpu_work.duration_of(work) + looping["bytes"].to_numpy() // BYTES_PER_NS
-        edits = combine(edit(np.union1d(spared, waits), removed=True), edit(kept, work_ns=longer))
-        yield Match(np.union1d(rows, waits), loop.iterations, edits)
+        edits = combine(edit(distinct(spared, waits), removed=True), edit(kept, work_ns=longer))
+        yield Match(distinct(rows, waits), loop.iterations, edits)
 
 
 def hint(totals: Totals) -> Iterator[str]:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, Mask, among, group_ids, take
+from allocsight.analysis.arrays import NONE, Ints, Mask, among, distinct, group_ids, take
 from allocsight.analysis.capabilities import Evidence
 from allocsight.analysis.copies import LARGE_BYTES
 from allocsight.analysis.cuda_api import Role
@@ -30,7 +30,7 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
         before = calls.non_queries.before(rows)
         after_copy = take(calls.role, before) == Role.COPY
         copies = analyzed.copies.of_calls(before[after_copy & unflagged[before]])
-        rows = np.union1d(rows, copies.call[is_small(copies.bytes) & (copies.pageable | ~copies.upload)])
+        rows = distinct(rows, copies.call[is_small(copies.bytes) & (copies.pageable | ~copies.upload)])
         copying = calls.role[rows] == Role.COPY
         # A single value can stay on the GPU. More is an input or a result, whose copy is still needed.
         copies = analyzed.copies.of_calls(rows)
@@ -84,7 +84,7 @@ def _guards_a_copy(analyzed: AnalyzedTrace, rows: Ints) -> bool:
     copies = analyzed.copies.between(rows[0], rows[-1])
     risky = copies.call[~copies.upload | ~copies.pageable]
     risky = risky[among(calls.thread[risky], calls.thread[rows])]
-    return len(np.unique(np.searchsorted(rows, risky))) >= MIN_WAITS - 1
+    return len(distinct(np.searchsorted(rows, risky))) >= MIN_WAITS - 1
 
 
 def describe(analyzed: AnalyzedTrace, rows: Ints) -> str:

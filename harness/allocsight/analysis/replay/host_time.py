@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NONE, Ints, column, take
+from allocsight.analysis.arrays import NONE, Ints, column, take, without
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.edits import Edits, removed_calls
 from allocsight.analysis.timings import SHORT_PAUSE_NS
@@ -51,7 +51,7 @@ def _after_stacks(analyzed: AnalyzedTrace) -> Ints:
     if trace.capture.get("stacks", "off") == "off":
         return np.empty(0, int)
     stacked = np.flatnonzero(column(trace.calls, "native_stack") != NONE)
-    return np.setdiff1d(analyzed.calls.non_queries.after(stacked), NONE)
+    return without(analyzed.calls.non_queries.after(stacked), NONE)
 
 
 def _library_work(analyzed: AnalyzedTrace, edits: Edits) -> Ints:
@@ -72,7 +72,7 @@ def _library_work(analyzed: AnalyzedTrace, edits: Edits) -> Ints:
     most[going] = np.maximum(operation_ns, analyzed.split.own[going] * making)
     following = calls.non_queries.after(going)
     most[following] = np.maximum(most[following], most[going])
-    rows = np.setdiff1d(np.append(going, following), NONE)
+    rows = without(np.append(going, following), NONE)
     # The next launch keeps the time of its own operation.
     kept = np.where((calls.role[rows] == Role.LAUNCH) & ~np.isin(rows, going), operation_ns, 0)
     most[rows] = np.clip(calls.pause_before[rows] - kept, 0, most[rows])

@@ -17,6 +17,7 @@ from allocsight.analysis.arrays import (
     Ints,
     Mask,
     column,
+    distinct,
     group_ids,
     run_starts,
     sample,
@@ -123,7 +124,7 @@ class Plan:
         gpu_work, waits = self.analyzed.gpu_work, self.analyzed.waits
         rows = gpu_work.stream_event_waits
         awaited = gpu_work.record_of(rows)
-        records = np.union1d(awaited, gpu_work.record_of(waits.call[waits.on == Blocks.EVENT]))
+        records = distinct(awaited, gpu_work.record_of(waits.call[waits.on == Blocks.EVENT]))
         return [
             self._at_calls(records, simulator.RECORD, gpu_work.stream_of(records)),
             self._at_calls(rows, simulator.STREAM_WAIT_EVENT, gpu_work.stream_of(rows), awaited),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocsight.analysis.arrays import NEVER, NONE, Ints, column, run_starts, take, to_int32
+from allocsight.analysis.arrays import NEVER, NONE, Ints, column, distinct, run_starts, take, to_int32
 from allocsight.analysis.edits import Edits
 from allocsight.analysis.replay import simulator
 from allocsight.analysis.replay.host_time import HostModel, removed_before
@@ -84,7 +84,7 @@ class ReplayResult:
         place = np.argsort(plan.work, kind="stable")[pieces]
         end = np.zeros(len(place), np.int64)
         batches = np.searchsorted(plan.batch_starts, place, "right") - 1
-        for batch in np.unique(batches):
+        for batch in distinct(batches):
             first, last = plan.batch_starts[batch], plan.batch_lasts[batch]
             slack = np.maximum.accumulate(work.slack[first : last + 1])
             slack += self._shift[plan.batch_instruction[batch]]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from allocsight.analysis.analyzed import AnalyzedTrace
-from allocsight.analysis.arrays import NEVER, NONE, Floats, GroupedRunningMax, Ints, column, take
+from allocsight.analysis.arrays import NEVER, NONE, Floats, GroupedRunningMax, Ints, column, distinct, take
 from allocsight.analysis.edits import Edits, combine
 from allocsight.analysis.intervals import Intervals
 from allocsight.analysis.replay.host_time import HostModel
@@ -85,7 +85,7 @@ class Replay:
 
     @cached_property
     def _launching_threads(self) -> Ints:
-        return np.unique(self._analyzed.calls.thread[self._plan.batch_call])
+        return distinct(self._analyzed.calls.thread[self._plan.batch_call])
 
     def _ranges_follow(self, edited_threads: Ints) -> bool:
         """A range on a thread that only looks on, such as a timer's, cannot show the saving."""

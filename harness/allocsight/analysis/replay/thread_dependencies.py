@@ -9,7 +9,17 @@ fixed order, as at a barrier. And a new thread starts from the main one.
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import NEVER, NONE, GroupedSearch, Ints, column, groups, run_starts, take
+from allocsight.analysis.arrays import (
+    NEVER,
+    NONE,
+    GroupedSearch,
+    Ints,
+    column,
+    distinct,
+    groups,
+    run_starts,
+    take,
+)
 from allocsight.analysis.timings import WAKE_UP_NS
 
 TURN = 8
@@ -74,7 +84,7 @@ def _joins(sleeps: pd.DataFrame) -> pd.DataFrame:
     threads, slept, woke, began = (column(sleeps, name) for name in ("thread", "end", "woke", "turn_began"))
     after, until = np.searchsorted(slept, slept, "right"), np.searchsorted(slept, woke, "right")
     holds_a_turn = (woke != _FOR_EVER) & (np.maximum.accumulate(began)[until - 1] >= slept)
-    count = np.where(holds_a_turn, np.clip(until - after, 0, TURN * len(np.unique(threads))), 0)
+    count = np.where(holds_a_turn, np.clip(until - after, 0, TURN * len(distinct(threads))), 0)
     sleeper = np.repeat(np.arange(len(sleeps)), count)
     other = until[sleeper] - 1 - (np.arange(len(sleeper)) - (np.cumsum(count) - count)[sleeper])
 

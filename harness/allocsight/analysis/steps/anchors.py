@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import Ints, Mask, group_ids, run_starts, take
+from allocsight.analysis.arrays import Ints, Mask, distinct, group_ids, run_starts, take
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.intervals import Intervals
 from allocsight.analysis.steps.launches import MIN_REPEATS, MIN_STEPS, Launches
@@ -55,7 +55,7 @@ def find_anchors(launches: Launches, counted: Mask) -> Candidate | None:
     candidates.sort(key=lambda each: (each.steady_ns, each.time_ns), reverse=True)
     last_loop = max((each.begin[-MIN_STEPS] for each in candidates if len(each) >= MIN_STEPS), default=0)
     for longest in candidates:
-        iterations = launches.rows[np.union1d(longest.begin, longest.end)]
+        iterations = launches.rows[distinct(longest.begin, longest.end)]
         if not launches.is_setup(iterations, loop_follows=longest.end[-1] <= last_loop):
             return _step_loop(_one_per_depth(_nested_with(longest, candidates)), kernels, contexts)
     return None
@@ -110,8 +110,8 @@ def _series(launches: Launches, marks: Ints, counted: Mask) -> Iterator[Candidat
 def _by_distance(marks: Ints, distance: Ints) -> Ints:
     """A number for each mark and each cluster of its distances."""
     codes, pairs = pd.factorize(marks.astype(np.int64) << 32 | distance, sort=True)
-    mark, distinct = pairs >> 32, pairs & (2**32 - 1)
-    return np.cumsum(run_starts(mark) | (distinct > SIMILAR * np.roll(distinct, 1)), dtype=np.int32)[codes]
+    mark, apart = pairs >> 32, pairs & (2**32 - 1)
+    return np.cumsum(run_starts(mark) | (apart > SIMILAR * np.roll(apart, 1)), dtype=np.int32)[codes]
 
 
 def _progress(launches: Launches) -> tuple[Ints, Ints]:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from allocsight.analysis.arrays import NONE, Ints, Mask, column, count_between, take
+from allocsight.analysis.arrays import NONE, Ints, Mask, column, count_between, distinct, take
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.steps.anchors import Candidate, find_anchors
@@ -77,7 +77,7 @@ def find_steps(launches: Launches, counted: Mask | None = None) -> Steps | None:
     if anchors is None:
         return None
     begin, end, regular = _whole_steps(launches, anchors)
-    edges = np.union1d(begin, end)
+    edges = distinct(begin, end)
     times, threads = _host_edges(launches, edges)
     first, last = np.searchsorted(edges, begin), np.searchsorted(edges, end)
     steps = _steps(launches, times[first], times[last], threads[first], threads[last])
@@ -121,7 +121,7 @@ def _whole_steps(launches: Launches, anchors: Candidate) -> tuple[Ints, Ints, Ma
 
     The anchor gives the period. How far the loop runs on after the last anchor gives the place to cut.
     """
-    edges = np.union1d(anchors.begin, anchors.end)
+    edges = distinct(anchors.begin, anchors.end)
     last, period = int(edges[-1]), int(edges[-1] - anchors.begin[-1])
     belongs = np.isin(launches.kernel[last : last + period], launches.kernel[anchors.begin[0] : last])
     tail = int(np.append(belongs, False).argmin())

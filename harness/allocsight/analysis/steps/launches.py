@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from allocsight.analysis.arrays import NEVER, NONE, Ints, count_between, run_starts, take
+from allocsight.analysis.arrays import NEVER, NONE, Ints, count_between, distinct, run_starts, take
 from allocsight.analysis.calls import Calls
 from allocsight.analysis.cuda_api import MEMORY, Blocks, Resource, Role
 from allocsight.analysis.gpu_work import GpuWork
@@ -45,7 +45,7 @@ class Launches:
 
     @cached_property
     def threads(self) -> Ints:
-        return np.unique(self.calls.thread[self.rows])
+        return distinct(self.calls.thread[self.rows])
 
     @cached_property
     def _finished(self) -> Ints:
@@ -67,7 +67,7 @@ class Launches:
         after = self.position(rows + 1)
         shows_work = run_starts(after) | (calls.role[rows] == Role.SYNC)  # a later free finds the GPU idle
         waited = np.bincount(after, (calls.end[rows] - calls.start[rows]) * shows_work, len(self) + 1)
-        edges, positions = np.union1d(after, [0, len(self)]), np.arange(len(self) + 1)
+        edges, positions = distinct(after, np.array([0, len(self)])), np.arange(len(self) + 1)
         so_far = np.interp(positions, edges, np.cumsum(waited)[edges] - waited[0]).astype(np.int64)
         return np.repeat(edges[:-1], np.diff(edges)), so_far, int(after.max(initial=0))
 
@@ -91,7 +91,7 @@ class Launches:
     @cached_property
     def loads(self) -> Ints:
         """The calls that load code to keep, or run a kernel for the first time."""
-        return np.union1d(self.calls.first_launches_of(self.process), self._kept(Resource.MODULE))
+        return distinct(self.calls.first_launches_of(self.process), self._kept(Resource.MODULE))
 
     @cached_property
     def _autotuning(self) -> Ints:
@@ -104,7 +104,7 @@ class Launches:
         following = calls.subset(calls.having(Role.RECORD, Role.STREAM_WAIT, Role.SYNC)).after(records)
         launch = calls.launches.after(records)
         timing = (take(calls.role, following) == Role.RECORD) & (launch != NONE) & (launch < following)
-        return np.union1d(self.loads, records[timing])
+        return distinct(self.loads, records[timing])
 
     @cached_property
     def new_memory(self) -> Ints:
