@@ -107,10 +107,11 @@ def test_frameworks_give_the_same_results(run, name):
 @pytest.mark.nsys
 @pytest.mark.parametrize(("name", "options"), [("ranks", []), ("cupy", ["--stacks"])])
 def test_one_run_stores_the_lines_of_every_process_in_its_trace(tmp_path, name, options):
-    done = allocsight("run", "--no-analyze", "--out", tmp_path, *options, "--", *command_for(name))
+    command = ("run", "--no-analyze", "--out", tmp_path, *options, "--", *command_for(name))
+    done = allocsight(*command, cwd=FOLDER)
     assert done.returncode == 0, done.stderr
     trace = load(tmp_path / "trace.sqlite")
-    own = trace.frames[trace.frames["file"] == str(SCRIPT)]
+    own = trace.frames[trace.frames["file"] == SCRIPT.name]
     for _, calls in trace.calls[trace.calls["name"].str.contains("Malloc|Free|Synchronize")].groupby("pid"):
         assert (calls["native_stack"] >= 0).all()
         assert set(own["line"][own["stack"].isin(calls["python_stack"])]) >= marked_lines(name)
