@@ -19,12 +19,12 @@ DEVELOPMENT := $(VENV)/.installed-dev
 PARALLEL := $(if $(CUDA),,--numprocesses auto --maxprocesses 4 --dist loadfile)
 endif
 
-.PHONY: profile test lint accuracy bench recordings
+.PHONY: profile test lint accuracy bench recordings bytecode
 
 profile: $(RUNTIME)
 	$(PYTHON) -m allocsight profile $(ARGS)
 
-test: $(RUNTIME) $(DEVELOPMENT)
+test: $(DEVELOPMENT) bytecode
 	$(PYTHON) -m pytest $(PARALLEL) $(ARGS)
 
 lint: $(DEVELOPMENT)
@@ -38,12 +38,16 @@ accuracy: $(RUNTIME)
 
 # docs/performance.md gives the method. Single cases: make bench ARGS="single ranks"
 TRACE ?= ../shared/traces/recorded/training.sqlite.xz
-bench: $(RUNTIME)
+bench: bytecode
 	$(PYTHON) bench/speed.py --trace "$(TRACE)" $(ARGS)
 
 # Makes the last live `make profile` the recordings that ship.
 recordings: $(RUNTIME)
 	$(PYTHON) -c 'import pathlib, allocsight.suite.recordings as r; r.adopt(pathlib.Path("reports"))'
+
+# As pip does for an installed package. Under PYTHONDONTWRITEBYTECODE, every process would compile it anew.
+bytecode: $(RUNTIME)
+	@$(PYTHON) -m compileall -q harness/allocsight
 
 $(VENV)/bin/pip:
 	$(if $(BASE_PYTHON),,$(error allocsight needs Python 3.11 or later: name one with BASE_PYTHON=))
