@@ -97,11 +97,11 @@ class Calls:
 
     @cached_property
     def by_thread(self) -> GroupedSearch:
-        return GroupedSearch(self.thread, self.start)
+        return GroupedSearch(self.thread, np.arange(len(self), dtype=np.int32))
 
     def latest(self, threads: Ints, times: Ints) -> Ints:
         """Each thread's last call that had begun by the given time."""
-        return self.by_thread.before(threads, times + 1)
+        return self.by_thread.before(threads, np.searchsorted(self.start, times, "right"))
 
     @cached_property
     def pause_before(self) -> Ints:
@@ -169,7 +169,7 @@ class CallSubset:
 
     def __init__(self, calls: Calls, rows: Ints) -> None:
         self._calls = calls
-        self.rows: Ints = rows.astype(np.int32)
+        self.rows: Ints = rows.astype(np.int32, copy=False)
 
     @cached_property
     def _by_thread(self) -> GroupedSearch:

@@ -22,17 +22,16 @@ class Demand:
     """The most of the engine that it can use."""
     load: Floats
     """The part that it had on average: recorded durations already include any sharing."""
-    crowded_until: Ints
-    """When the work that left no room for it ended."""
 
 
-def measure_demand(gpu_work: GpuWork) -> Demand:
+def measure_demand(gpu_work: GpuWork) -> tuple[Demand, Ints]:
+    """With it, for each piece, when the work that left no room for it ended."""
     engines = ("direction", "HtoD"), ("direction", "DtoH"), ("kind", "kernel")
     kind = np.select([gpu_work.labelled(*label) for label in engines], range(len(engines)), NONE)
     engine, fill = np.full(len(gpu_work), NONE, np.int32), np.maximum(gpu_work.of_op("fill"), _LEAST_FILL)
     crowded_until = np.broadcast_to(NEVER, len(gpu_work))
     if not gpu_work.stream.any():
-        return Demand(engine, fill, fill, crowded_until)
+        return Demand(engine, fill, fill), crowded_until
     load, crowded_until = fill.copy(), crowded_until.copy()
     for number, work in enumerate(groups(group_ids(gpu_work.device, kind))):
         if kind[work[0]] == NONE or (gpu_work.stream[work] == gpu_work.stream[work[0]]).all():
@@ -44,7 +43,7 @@ def measure_demand(gpu_work: GpuWork) -> Demand:
         rival = np.append(NONE, running_peak(end, np.zeros(len(work), bool))[:-1])
         crowded = take(fill[work], rival, 0) + fill[work] > 1
         crowded_until[work] = np.where(crowded, take(end, rival, NEVER), NEVER)
-    return Demand(engine, fill, load, crowded_until)
+    return Demand(engine, fill, load), crowded_until
 
 
 def _average_share(start: Ints, end: Ints, fill: Floats) -> Floats:

@@ -45,12 +45,10 @@ class Plan:
         self.range_thread, dependencies = _link_threads(calls, ranges)
         self.sleeps = dependencies[dependencies["slept"] != NONE]
         """Where a running thread waits for another."""
-        self.demand = measure_demand(gpu_work)
+        self.demand, crowded_until = measure_demand(gpu_work)
         self.synchronous: Mask = np.zeros(len(gpu_work), bool)
         self.synchronous[gpu_work.of_call[analyzed.waits.call[analyzed.waits.on == Blocks.OWN_COPY]]] = True
-        rows = gpu_work.call
-        self.submitted: Ints = np.where(self.synchronous, calls.start[rows], calls.end[rows])
-        self.launch_lag, self.queue_lag = self._lags()
+        self.launch_lag, self.queue_lag = self._lags(crowded_until)
 
         others = pd.concat([self._waits(), *self._events(), *self._signals(dependencies)], ignore_index=True)
         edges = [marks] if ranges is None else [marks, column(ranges, "start"), column(ranges, "end")]
@@ -78,14 +76,19 @@ class Plan:
     def instruction_before(self, threads: Ints, times: Ints) -> Ints:
         return self._lanes.before(threads, times)
 
-    def _lags(self) -> tuple[Ints, Ints]:
+    def submitted(self) -> Ints:
+        """When each piece of work was handed to the GPU."""
+        calls, rows = self.analyzed.calls, self.analyzed.gpu_work.call
+        return np.where(self.synchronous, calls.start[rows], calls.end[rows])
+
+    def _lags(self, crowded_until: Ints) -> tuple[Ints, Ints]:
         """Work started as late as it did for one reason; for the other, assume the usual lag."""
-        gpu_work = self.analyzed.gpu_work
+        gpu_work, submitted = self.analyzed.gpu_work, self.submitted()
         free = gpu_work.end_of(gpu_work.predecessor)
-        ready = np.maximum(self.submitted, free)
-        had_room = np.minimum(self.demand.crowded_until, gpu_work.start) <= ready
-        after_launch, after_queue = gpu_work.start - self.submitted, gpu_work.start - free
-        idle, queued = self.submitted > free, free > self.submitted + LAUNCH_NS
+        ready = np.maximum(submitted, free)
+        had_room = np.minimum(crowded_until, gpu_work.start) <= ready
+        after_launch, after_queue = gpu_work.start - submitted, gpu_work.start - free
+        idle, queued = submitted > free, free > submitted + LAUNCH_NS
         usual_launch = _median(after_launch, had_room & idle & ~self.synchronous, LAUNCH_LAG_NS)
         usual_queue = _median(after_queue, had_room & queued, QUEUE_LAG_NS)
         by_launch = after_launch - usual_launch <= after_queue - usual_queue

@@ -100,9 +100,7 @@ class ReplayResult:
         edits = edits[gpu_work.of_call[edits["call"]] != NONE]
         edited = gpu_work.of_call[edits["call"]]
         removed, rescaled = edited[edits["removed"]], edits["work_ns"] != NONE
-        duration: Ints = gpu_work.end - gpu_work.start
-        duration[edited[rescaled]], duration[removed] = edits["work_ns"][rescaled], 0
-        start = self._removed.applied(gpu_work.call, plan.submitted)
+        start = self._removed.applied(gpu_work.call, plan.submitted())
         start += plan.launch_lag
         # Half of the tracer's work on a launch comes after the kernel is on its way, and hid part of its lag.
         start += (plan.tracer_cost[gpu_work.call] // 2) * (self._model.untraced & ~plan.synchronous)
@@ -112,11 +110,14 @@ class ReplayResult:
         start[unstaged] -= np.maximum(plan.launch_lag[unstaged] - 2 * LAUNCH_LAG_NS, 0)
         queue_lag[unstaged] = np.minimum(queue_lag[unstaged], LAUNCH_LAG_NS)
         start[removed], queue_lag[removed] = NEVER, 0
-        duration, slack = to_int32(duration[plan.work]), start[plan.work]
-        total = np.cumsum(queue_lag[plan.work] + duration, dtype=np.int64)
-        slack += duration
-        slack -= total
-        return _Work(duration, total, slack)
+        start, queue_lag = start[plan.work], queue_lag[plan.work]
+        duration: Ints = gpu_work.end - gpu_work.start
+        duration[edited[rescaled]], duration[removed] = edits["work_ns"][rescaled], 0
+        duration = to_int32(duration)[plan.work]
+        total = np.cumsum(queue_lag + duration, dtype=np.int64)
+        start += duration
+        start -= total
+        return _Work(duration, total, slack=start)
 
     def _programs(self, work: _Work) -> list[simulator.Program]:
         plan, edits = self._plan, self.edits
