@@ -69,7 +69,7 @@ class GpuWork:
         streams = group_ids(calls.process[rows], ids)
         first = np.flatnonzero(run_starts(np.maximum.accumulate(streams)))
         self.stream: Ints = streams[: len(self)]
-        self._named_stream: Ints = np.full(len(calls), NONE, np.int32)
+        self._named_stream: Ints = np.full(len(calls), NONE, np.min_scalar_type(-1 - len(first)))
         self._named_stream[rows] = streams
         self.stream_id: Ints = ids[first]
         self.stream_device: Ints = devices[first]
@@ -99,7 +99,7 @@ class GpuWork:
 
     def stream_of(self, rows: Ints) -> Ints:
         """The stream that each call names, or else that of the nearest work."""
-        streams = self._named_stream[rows]
+        streams = self._named_stream[rows].astype(np.int32)
         unknown = streams == NONE
         streams[unknown] = take(self.stream, self.nearest(rows[unknown]))
         return streams

@@ -18,8 +18,11 @@ class Intervals:
 
     @classmethod
     def union(cls, start: Ints, end: Ints) -> Self:
-        order = np.argsort(start, kind="stable")
-        start, reach = start[order], np.maximum.accumulate(np.maximum(start, end)[order])
+        reach = np.maximum(start, end)
+        if (start[1:] < start[:-1]).any():
+            order = np.argsort(start, kind="stable")
+            start, reach = start[order], reach[order]
+        np.maximum.accumulate(reach, out=reach)
         opens = np.ones(len(start), bool)
         opens[1:] = start[1:] > reach[:-1]
         return cls(start[opens], reach[np.roll(opens, -1)])

@@ -11,6 +11,7 @@ from allocsight.analysis.analyzed import AnalyzedTrace
 from allocsight.analysis.arrays import NONE, among, commonest
 from allocsight.analysis.cuda_api import Role
 from allocsight.analysis.replay import ReplayResult
+from allocsight.analysis.stalls import Stalls
 from allocsight.analysis.steps import Steps, steps_between
 from allocsight.diagnose.causes import Cause
 from allocsight.diagnose.gains import Prediction, Predictor, edits_of
@@ -62,6 +63,8 @@ class Grader:
         self.loops = list(steps.values())
         fixable = (cause for cause in causes if cause.match.edits is not None)
         self._loops_of = {cause: list(self._loops_for(cause)) for cause in fixable}
+        self.busy_ns = _busy_ns(analyzed, self.loops)
+        """For each loop, how long the GPU worked in all its steady steps."""
         self.predictor = Predictor(analyzed, ranges, self.loops, illustrate)
 
     def grades(self) -> list[tuple[Cause, Grade]]:
@@ -149,9 +152,9 @@ class Grader:
 
     def _room(self, loop: int, causes: Sequence[Cause]) -> float:
         """The most that fixes gain without more overlap on the GPU: its idle time and the removed work."""
-        steps, gpu_work, edits = self.loops[loop], self._analyzed.gpu_work, edits_of(causes)
+        gpu_work, edits = self._analyzed.gpu_work, edits_of(causes)
         work = gpu_work.of_call[edits["call"][edits["removed"] | (edits["work_ns"] != NONE)]]
-        staying = busy_ns(self._analyzed, steps) - int(gpu_work.duration_of(work[work != NONE]).sum())
+        staying = self.busy_ns[loop] - int(gpu_work.duration_of(work[work != NONE]).sum())
         return 1 - max(staying, 0) / float(self.predictor.traced_ns[loop])
 
     def _surely_overlaps(self, causes: Sequence[Cause]) -> bool:
@@ -182,10 +185,11 @@ class Grader:
             yield cause, replace(grade, severity=cause.match.risk or by_gain, condition=condition)
 
 
-def busy_ns(analyzed: AnalyzedTrace, steps: Steps) -> int:
-    """How long the GPU worked in all the steady steps."""
-    steady = steps.steady
-    return int(analyzed.stalls.busy_ns(steps.process, steps.begun[steady], steps.done[steady]).sum())
+def _busy_ns(analyzed: AnalyzedTrace, loops: Sequence[Steps]) -> list[int]:
+    # Not `analyzed.stalls`, which would stay in memory through the replays, when memory is at its peak.
+    stalls = Stalls(analyzed.calls, analyzed.gpu_work)
+    steady = ((each.process, each.begun[each.steady], each.done[each.steady]) for each in loops)
+    return [int(stalls.busy_ns(*windows).sum()) for windows in steady]
 
 
 def _rank(grade: Grade) -> tuple[bool, bool, float]:

@@ -5,7 +5,6 @@ import numpy as np
 from allocsight.analysis.arrays import NONE
 from allocsight.analysis.steps import Steps
 from allocsight.diagnose.call_details import int_or_none
-from allocsight.diagnose.grading import busy_ns
 from allocsight.diagnose.result import SlowStep, Step
 from allocsight.diagnose.scoped import ScopedAnalysis
 
@@ -28,7 +27,7 @@ def summarise_step(scoped: ScopedAnalysis, loop: int) -> Step:
     untraced = measured_ns or round(predictor.untraced_ns[loop] / count)
     gain, low, high = _joint_gain(scoped, loop)
     stalls = round(gain * untraced)
-    gpu = min(round(busy_ns(analyzed, steps) / count), untraced - stalls)
+    gpu = min(round(scoped.grader.busy_ns[loop] / count), untraced - stalls)
     host = untraced - stalls - gpu
     launches = analyzed.launches[steps.process].rows
     q1, median, q3 = (int(time) for time in np.quantile(steps.duration[steady], [0.25, 0.5, 0.75]))

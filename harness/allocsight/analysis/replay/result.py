@@ -19,7 +19,7 @@ class _RemovedHostTime:
     def __init__(self, plan: Plan, edits: Edits, model: HostModel) -> None:
         analyzed, rows = plan.analyzed, edits["call"]
         calls, split = analyzed.calls, analyzed.split
-        self._calls = calls
+        self._calls, by_thread = calls, calls.by_thread
         own, tracer = split.own[rows], plan.tracer_cost * model.untraced
         kept = np.where(edits["own_ns"] == NONE, own, np.minimum(edits["own_ns"], own)) * ~edits["removed"]
         kept = kept - tracer[rows] * np.minimum(kept / np.maximum(own, 1), 1)
@@ -31,7 +31,7 @@ class _RemovedHostTime:
 
         self._through = through = removed_before(analyzed, edits, model)
         through += self._inside
-        for own_calls in np.split(calls.by_thread.order, calls.by_thread.first[1:-1]):
+        for own_calls in np.split(by_thread.order, by_thread.first[1:-1]):
             through[own_calls] = np.cumsum(through[own_calls])
 
     def at(self, threads: Ints, times: Ints) -> Ints:
@@ -40,7 +40,9 @@ class _RemovedHostTime:
     def applied(self, latest: Ints, times: Ints) -> Ints:
         """`latest` is the last call of each time's thread that had begun by then."""
         just_begun = take(self._calls.start, latest, NEVER) == times
-        return times - take(self._through, latest, 0) + take(self._inside, latest, 0) * just_begun
+        moved = times - take(self._through, latest, 0)
+        moved[just_begun] += self._inside[latest[just_begun]]
+        return moved
 
 
 class _Work(NamedTuple):
