@@ -28,7 +28,7 @@ from allocsight.render.json import results_json
 from allocsight.render.markdown import prose
 from browser import check_page, opened
 from samples import NSYS_GPU
-from support import allocsight, recorded
+from support import DATA, allocsight, recorded
 
 HOSTILE = "\"'><img src=x onerror=1>[bold]$a$|*b*\x1b[2J{{7*7}}"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
@@ -128,6 +128,20 @@ def test_removing_a_wait_does_not_remove_the_hosts_work_from_the_predicted_timel
     excerpt = analyze(load(recorded("host-threads")), options).findings[0].excerpt
     before, after = (max(bar.end_ns for bar in bars) for bars in (excerpt.recorded, excerpt.predicted))
     assert 0.8 * before < after < before
+
+
+def test_no_predicted_timeline_stands_beside_a_recorded_one_that_is_cut_off():
+    excerpt = analyze(load(DATA / "probe/oom.sqlite.xz")).findings[0].excerpt
+    assert excerpt.recorded
+    assert not excerpt.predicted
+
+
+@pytest.mark.parametrize(
+    ("name", "longer"), [("pairs/late-frees.bare", True), ("recorded/descriptors.slow", False)]
+)
+def test_a_predicted_iteration_that_is_longer_says_why(name, longer):
+    page = as_html(Results((analyze(load(DATA / f"{name}.sqlite.xz")),)))
+    assert ("it may now queue behind that work" in page) == longer
 
 
 def test_names_stay_text_on_the_terminal(hostile_trace):

@@ -48,9 +48,11 @@ def iteration_excerpt(
     if len(drawn) == len(iteration) and following < len(calls):
         end = max(end, int(calls.start[following]))
     recorded = list(_recorded(analyzed, drawn, np.isin(drawn, flagged), start, end))
-    ends = analyzed.gpu_work.end_of(analyzed.gpu_work.of_call[drawn])
-    end = max(end, min(int(ends.max()), 3 * end - 2 * start))
-    predicted = _predicted(analyzed, drawn, outcome) if outcome and analyzed.capabilities.gpu_times else ()
+    done = int(analyzed.gpu_work.end_of(analyzed.gpu_work.of_call[drawn]).max())
+    end = max(end, min(done, 3 * end - 2 * start))
+    # Beside recorded work that is cut off, the whole of the predicted work would look like a loss.
+    comparable = analyzed.capabilities.gpu_times and done <= end
+    predicted = _predicted(analyzed, drawn, outcome) if outcome and comparable else ()
     lines = tuple(map(formatter.line, listed.tolist()))
     return Excerpt(lines, len(own) - len(lines), _arranged(recorded, start, end), predicted)
 
