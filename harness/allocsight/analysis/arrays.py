@@ -23,8 +23,8 @@ def column(frame: pd.DataFrame, name: str) -> NDArray[Any]:
 
 def to_int32(values: Ints) -> Ints:
     """In 32 bits if they fit with room to add a few, as most durations do."""
-    fits = values.dtype != np.int32 and max(values.max(initial=0), -values.min(initial=0)) < 2**28
-    return values.astype(np.int32) if fits else values
+    fits = max(values.max(initial=0), -values.min(initial=0)) < 2**28
+    return values.astype(np.int32, copy=False) if fits else values
 
 
 def take(values: NDArray[Any], rows: Ints, missing: Any = NONE) -> NDArray[Any]:

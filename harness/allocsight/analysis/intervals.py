@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from allocsight.analysis.arrays import NEVER, Ints, Mask, groups, take
+from allocsight.trace.columns import ascending
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Intervals:
     @classmethod
     def union(cls, start: Ints, end: Ints) -> Self:
         reach = np.maximum(start, end)
-        if (start[1:] < start[:-1]).any():
+        if not ascending(start):
             order = np.argsort(start, kind="stable")
             start, reach = start[order], reach[order]
         np.maximum.accumulate(reach, out=reach)

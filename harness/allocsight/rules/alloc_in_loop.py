@@ -29,8 +29,8 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
     failures = np.flatnonzero(calls.result == OUT_OF_MEMORY)
     objects = np.flatnonzero(calls.role == Role.CREATE)
     for loop, iterations in analyzed.loops.of_lifetimes(memory):
-        rows = distinct(loop.calls, in_same_launch_interval(analyzed, mapping, loop.calls))
-        rows = distinct(rows, _waits_for_freeing(analyzed, syncs, loop, iterations))
+        mapped = in_same_launch_interval(analyzed, mapping, loop.calls)
+        rows = distinct(loop.calls, mapped, _waits_for_freeing(analyzed, syncs, loop, iterations))
         variant = _variant(analyzed, loop, iterations, failures, objects)
         # A stream-ordered pool, which the rule's own fix offers, holds only plain device memory.
         fix = "" if main_name(analyzed, loop.opened) in ("cudaMalloc", "cuMemAlloc") else _REUSE

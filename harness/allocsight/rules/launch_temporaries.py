@@ -40,8 +40,7 @@ def find(analyzed: AnalyzedTrace, unflagged: Mask) -> Iterator[Match]:
     memory, upload = memory[alone], upload[alone]
     for loop in analyzed.loops.of_pairs(memory.opened, memory.closed):
         uploads = upload[loop.pairs]
-        rows = distinct(uploads, waits_after(analyzed, unflagged, uploads))
-        rows = distinct(rows, memory[loop.pairs].calls)
+        rows = distinct(uploads, waits_after(analyzed, unflagged, uploads), memory[loop.pairs].calls)
         yield Match(rows, loop.iterations, edit(rows, removed=True))
 
 

@@ -77,7 +77,7 @@ class Plan:
         return self._lanes.before(threads, times)
 
     def submitted(self) -> Ints:
-        """When each piece of work was handed to the GPU."""
+        """When each piece of work was handed to the GPU. Not kept, to save memory during replays."""
         calls, rows = self.analyzed.calls, self.analyzed.gpu_work.call
         return np.where(self.synchronous, calls.start[rows], calls.end[rows])
 

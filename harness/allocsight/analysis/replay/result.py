@@ -19,7 +19,8 @@ class _RemovedHostTime:
     def __init__(self, plan: Plan, edits: Edits, model: HostModel) -> None:
         analyzed, rows = plan.analyzed, edits["call"]
         calls, split = analyzed.calls, analyzed.split
-        self._calls, by_thread = calls, calls.by_thread
+        self._calls = calls
+        by_thread = calls.by_thread  # sorted before the arrays below exist, to lower the peak of memory
         own, tracer = split.own[rows], plan.tracer_cost * model.untraced
         kept = np.where(edits["own_ns"] == NONE, own, np.minimum(edits["own_ns"], own)) * ~edits["removed"]
         kept = kept - tracer[rows] * np.minimum(kept / np.maximum(own, 1), 1)
